@@ -1,0 +1,5 @@
+"""The error that commands report without a traceback."""
+
+
+class UserError(Exception):
+    """A problem that the user can fix. The message names the cause and the way out."""

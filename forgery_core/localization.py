@@ -1,0 +1,24 @@
+"""What datasets, localizers and the evaluator agree on."""
+
+import dataclasses
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float32, UInt8
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    """A photo's stored pixels and which of them are forged. An authentic photo's mask is all false."""
+
+    name: str
+    image: UInt8[np.ndarray, "height width 3"]
+    mask: Bool[np.ndarray, "height width"]
+
+
+class Localizer(Protocol):
+    """Anything that gives each pixel of a photo its probability of being forged."""
+
+    def __call__(self, image: UInt8[np.ndarray, "height width 3"], /) -> Float32[np.ndarray, "height width"]:
+        """Returns values in 0..1, at the photo's own size."""
+        ...

@@ -1,0 +1,1 @@
+"""Forgery datasets: readers for raw downloads, splits, prepared sets and the audit."""

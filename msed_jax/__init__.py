@@ -1,0 +1,1 @@
+"""MSED, the multi-supervised encoder-decoder that marks forged pixels."""
