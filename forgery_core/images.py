@@ -1,0 +1,116 @@
+"""The project's one reader of photos, masks and probability maps."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, UInt8, UInt16
+from PIL import ExifTags, TiffImagePlugin
+
+from forgery_core import binarization, decoding
+from forgery_core.decoding import MAX_PIXELS, ImageError, Source
+
+__all__ = [
+    "MAX_PIXELS",
+    "SUFFIXES",
+    "ImageError",
+    "find_images",
+    "read_image",
+    "read_map",
+    "read_mask",
+    "stored_size",
+]
+
+SUFFIXES = frozenset(suffix for suffixes in decoding.SUFFIXES_BY_FORMAT.values() for suffix in suffixes)
+
+
+def read_image(source: Source, *, upright: bool) -> UInt8[np.ndarray, "height width 3"]:
+    """Decodes a photo to 8-bit RGB. Alpha and colour profiles are ignored.
+
+    Args:
+        source: A file, or its contents.
+        upright: True gives the photo as it is displayed. False gives the stored pixels, on which
+            datasets draw their masks. HEIC has no such choice: its decoder always turns the photo.
+    """
+    with decoding.open_image(source) as file:
+        if file.mode in ("I", "F"):
+            raise decoding.image_error(source, "has signed or 32-bit samples. Export it at 8 or 16 bits.")
+        image, orientation = decoding.load_stored(file)
+        if image.mode.startswith("I;16"):  # Pillow would clip these at 255.
+            is_tiff = isinstance(file, TiffImagePlugin.TiffImageFile)
+            bits = file.tag_v2[ExifTags.Base.BitsPerSample][0] if is_tiff else 16
+            grey = (np.asarray(image) >> (bits - 8)).astype(np.uint8)
+            pixels = np.repeat(grey[..., None], 3, axis=-1)
+        else:
+            image.info.pop("transparency", None)
+            pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return np.array(decoding.turn_upright(pixels, orientation if upright else 1), order="C")
+
+
+def read_mask(source: Source, *, upright: bool = False) -> Bool[np.ndarray, "height width"]:
+    """Decodes a mask whose forged pixels are white or coloured, on black or on transparency."""
+    with decoding.open_image(source) as file:
+        image, orientation = decoding.load_stored(file)
+        if image.mode == "F":
+            levels = np.asarray(image)
+            pixels = np.rint(levels * 255 if levels.max() <= 1 else levels).astype(np.int32)
+        elif image.mode == "L" or image.mode.startswith("I"):
+            pixels = np.asarray(image)
+        else:
+            pixels = np.asarray(image.convert("L" if image.mode == "1" else "RGBA"))
+    try:
+        mask = (
+            binarization.binarize_grey(pixels) if pixels.ndim == 2 else binarization.binarize_colour(pixels)
+        )
+    except binarization.AmbiguousMaskError as error:
+        advice = "Save it with forged pixels white and all others black."
+        raise decoding.image_error(source, f"is an ambiguous mask: it {error}. {advice}") from error
+    return np.ascontiguousarray(decoding.turn_upright(mask, orientation if upright else 1))
+
+
+def read_map(source: Source) -> UInt16[np.ndarray, "height width"]:
+    """Decodes an 8 or 16-bit grey probability map, so that 65535 is probability 1."""
+    with decoding.open_image(source) as file:
+        image, _ = decoding.load_stored(file)
+        if image.mode.startswith("I;16"):
+            return np.asarray(image).astype(np.uint16)
+        if image.mode in ("1", "L"):
+            return np.asarray(image.convert("L")).astype(np.uint16) * 257
+        if image.mode not in ("I", "F"):
+            rgba = np.asarray(image.convert("RGBA"))
+            if (rgba[..., 1:3] == rgba[..., :1]).all() and (rgba[..., 3] == 255).all():
+                return rgba[..., 0].astype(np.uint16) * 257
+    raise decoding.image_error(source, "is not a probability map. Save it as an 8 or 16-bit grey PNG.")
+
+
+def stored_size(source: Source) -> tuple[int, int]:
+    """The height and width of the stored pixels, read from the header."""
+    with decoding.open_image(source) as file:
+        if isinstance(file, TiffImagePlugin.TiffImageFile):  # Pillow reports a TIFF's displayed size.
+            return file.tag_v2[ExifTags.Base.ImageLength], file.tag_v2[ExifTags.Base.ImageWidth]
+        return file.height, file.width
+
+
+def find_images(folder: Path) -> list[Path]:
+    """Lists the image files at any depth, sorted, leaving out hidden files and folders.
+
+    Follows links to folders, visiting each folder once.
+
+    Raises:
+        OSError: If a folder is missing or cannot be listed.
+    """
+    found, pending, visited = [], [Path(folder)], set()
+    while pending:
+        current = pending.pop()
+        if (resolved := current.resolve()) in visited:
+            continue
+        visited.add(resolved)
+        with os.scandir(current) as listing:
+            entries = [entry for entry in listing if not entry.name.startswith(".")]
+        for entry in sorted(entries, key=lambda entry: entry.name, reverse=True):
+            path = Path(entry.path)
+            if entry.is_dir():
+                pending.insert(0 if entry.is_symlink() else len(pending), path)  # Links wait their turn.
+            elif path.suffix.lower() in SUFFIXES and (entry.is_file() or entry.is_symlink()):
+                found.append(path)
+    return sorted(found)
