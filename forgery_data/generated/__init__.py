@@ -1,0 +1,1 @@
+"""Forgeries made from ordinary photos, with exact masks."""

@@ -1,0 +1,25 @@
+"""Random outlines for an edit."""
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from forgery_data.source import Mask
+
+SMALLEST_AREA, LARGEST_AREA = 0.05, 0.30
+
+
+def random_region(size: int, rng: np.random.Generator) -> Mask:
+    """A rounded blob or a polygon that covers 5% to 30% of a square photo."""
+    while True:
+        corners = 48 if rng.random() < 0.6 else rng.integers(4, 8)
+        angles = np.linspace(0, 2 * np.pi, corners, endpoint=False) + rng.uniform(0, 2 * np.pi)
+        lobes = sum(
+            rng.uniform(0, 0.5 / n) * np.cos(n * angles + rng.uniform(0, 2 * np.pi)) for n in range(2, 6)
+        )
+        radii = size * np.sqrt(rng.uniform(SMALLEST_AREA, LARGEST_AREA) / np.pi) * (1 + lobes)
+        outline = size * rng.uniform(0.15, 0.85, (2, 1)) + radii * [np.cos(angles), np.sin(angles)]
+        canvas = Image.new("1", (size, size))
+        ImageDraw.Draw(canvas).polygon(outline.T.ravel().tolist(), fill=1)
+        region = np.asarray(canvas.convert("L")) > 0
+        if SMALLEST_AREA <= region.mean() <= LARGEST_AREA:
+            return region

@@ -1,0 +1,73 @@
+"""Datasets ready for training and evaluation."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from forgery_core.errors import UserError
+from forgery_core.images import read_image, read_mask
+from forgery_core.localization import Example
+from forgery_data.builder import prepare
+from forgery_data.inventory import findings_notes
+from forgery_data.locations import manual_root, prepared_root
+from forgery_data.registry import open_source
+from forgery_data.source import SPLITS
+from forgery_data.spec import DataSpec
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples(Sequence[Example]):
+    """Records that are decoded when they are asked for. Safe to share between threads and to pickle."""
+
+    label: str
+    records: Sequence[Mapping[str, Any]] = dataclasses.field(repr=False)
+    positions: Sequence[int] = dataclasses.field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @overload
+    def __getitem__(self, index: int) -> Example: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Examples": ...
+    def __getitem__(self, index: int | slice) -> "Example | Examples":
+        if isinstance(index, slice):
+            return dataclasses.replace(self, positions=self.positions[index])
+        record = self.records[self.positions[index]]
+        image = read_image(record["image"], upright=False)
+        authentic = record["kind"] == b"authentic"
+        mask = np.zeros(image.shape[:2], bool) if authentic else read_mask(record["mask"])
+        return Example(record["name"].decode(), image, mask)
+
+
+@dataclasses.dataclass(frozen=True)
+class PreparedDataset:
+    fingerprint: str  # Changes with the raw files' contents, the split and the reader's version.
+    notes: list[str]  # What every result on this dataset must say.
+    _records: Mapping[str, Sequence[Mapping[str, Any]]] = dataclasses.field(repr=False)
+    _forged: Mapping[str, list[bool]] = dataclasses.field(repr=False)
+
+    def split(self, name: str, *, authentic: bool = True) -> Sequence[Example]:
+        """The photos of "train", "validation" or "test", in the order of their names. May be empty."""
+        if name not in SPLITS:
+            raise UserError(f"There is no split {name!r}. Choose one of: {', '.join(SPLITS)}.")
+        positions = [position for position, forged in enumerate(self._forged[name]) if forged or authentic]
+        return Examples(f"{self.fingerprint}/{name}", self._records.get(name, ()), positions)
+
+
+def load(spec: DataSpec, *, manual_dir: str | None, data_dir: str | None) -> PreparedDataset:
+    """Reads the raw files' names and contents, and prepares them unless exactly these already are."""
+    source = open_source(spec, manual_root(manual_dir, data_dir))
+    fingerprint = hashlib.sha256(json.dumps([spec.name, source.identity()]).encode()).hexdigest()[:16]
+    builder = prepare(source, f"{spec.name}_{fingerprint}", prepared_root(data_dir))
+    # TFDS's decoder misreads palette and RGBA files, and knows no HEIC.
+    undecoded = {"image": tfds.decode.SkipDecoding(), "mask": tfds.decode.SkipDecoding()}
+    metadata = builder.info.metadata
+    unpaired = findings_notes("Left out as unpaired", source.remarks.orphans)
+    notes = [*source.remarks.notes, *unpaired, *metadata["notes"]]
+    return PreparedDataset(fingerprint, notes, builder.as_data_source(decoders=undecoded), metadata["forged"])

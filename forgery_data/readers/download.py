@@ -1,0 +1,44 @@
+"""Finding a raw download, and saying when it is missing or partial."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from forgery_core.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True)
+class Download:
+    """A dataset that users fetch by hand."""
+
+    title: str
+    obtain: str
+    layout: tuple[str, ...]
+    folder_name: str  # A regular expression for the start of its folder's name, in any case.
+    landmarks: tuple[str, ...]  # What shows that a folder of any name is the dataset itself.
+
+    def folders(self, manual_dir: Path) -> list[Path]:
+        """The dataset's folders in `manual_dir`, or that folder when the user named the dataset itself."""
+        children = sorted(path for path in manual_dir.glob("*") if path.is_dir())
+        if any(child.name.lower() in self.landmarks for child in children):
+            return [manual_dir]
+        return [child for child in children if re.match(self.folder_name, child.name, re.IGNORECASE)]
+
+    def missing(self, manual_dir: Path) -> UserError:
+        problem = "holds no photo with a mask from it" if manual_dir.is_dir() else "is not a folder"
+        layout = "".join(f"\n  {manual_dir / line}" for line in self.layout)
+        return UserError(
+            f"{self.title} was not found: {manual_dir} {problem}.\n"
+            f"Obtain it from {self.obtain} and unpack it as:{layout}\n"
+            "If it is elsewhere, pass --manual_dir or set FORGERY_MANUAL_DIR."
+        )
+
+
+def partial_notes(title: str, **found_and_expected: tuple[int, int]) -> list[str]:
+    """A note, if any count is short, such as 'Columbia is partial: 18 of 180 forgeries'."""
+    short = [
+        f"{found} of {expected} {what.replace('_', ' ')}"
+        for what, (found, expected) in found_and_expected.items()
+        if found < expected
+    ]
+    return [f"{title} is partial: {' and '.join(short)}."] if short else []
