@@ -67,7 +67,7 @@ def open_image(source: Source) -> Iterator[Image.Image]:
 def orientation_of(image: Image.Image) -> int:
     """The EXIF orientation, 1 to 8. Like a viewer, takes a missing or damaged tag for 1."""
     try:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, struct.error):
         return 1
     return int(orientation) if orientation in range(1, 9) else 1

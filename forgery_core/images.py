@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, UInt8, UInt16
-from PIL import ExifTags, TiffImagePlugin
+from PIL import ExifTags, Image, TiffImagePlugin
 
 from forgery_core import binarization, decoding
 from forgery_core.decoding import MAX_PIXELS, ImageError, Source
@@ -18,6 +18,7 @@ __all__ = [
     "read_image",
     "read_map",
     "read_mask",
+    "read_orientation",
     "stored_size",
 ]
 
@@ -37,9 +38,7 @@ def read_image(source: Source, *, upright: bool) -> UInt8[np.ndarray, "height wi
             raise decoding.image_error(source, "has signed or 32-bit samples. Export it at 8 or 16 bits.")
         image, orientation = decoding.load_stored(file)
         if image.mode.startswith("I;16"):  # Pillow would clip these at 255.
-            is_tiff = isinstance(file, TiffImagePlugin.TiffImageFile)
-            bits = file.tag_v2[ExifTags.Base.BitsPerSample][0] if is_tiff else 16
-            grey = (np.asarray(image) >> (bits - 8)).astype(np.uint8)
+            grey = (np.asarray(image) >> (_deep_grey_bits(file) - 8)).astype(np.uint8)
             pixels = np.repeat(grey[..., None], 3, axis=-1)
         else:
             image.info.pop("transparency", None)
@@ -83,6 +82,12 @@ def read_map(source: Source) -> UInt16[np.ndarray, "height width"]:
     raise decoding.image_error(source, "is not a probability map. Save it as an 8 or 16-bit grey PNG.")
 
 
+def read_orientation(source: Source) -> int:
+    """The EXIF orientation, 1 to 8, that turns the stored pixels into the displayed photo."""
+    with decoding.open_image(source) as file:
+        return decoding.orientation_of(file)
+
+
 def stored_size(source: Source) -> tuple[int, int]:
     """The height and width of the stored pixels, read from the header."""
     with decoding.open_image(source) as file:
@@ -114,3 +119,10 @@ def find_images(folder: Path) -> list[Path]:
             elif path.suffix.lower() in SUFFIXES and (entry.is_file() or entry.is_symlink()):
                 found.append(path)
     return sorted(found)
+
+
+def _deep_grey_bits(file: Image.Image) -> int:
+    """Pillow gives 12-bit TIFFs a 16-bit mode without scaling their values."""
+    if isinstance(file, TiffImagePlugin.TiffImageFile):
+        return file.tag_v2[ExifTags.Base.BitsPerSample][0]
+    return 16

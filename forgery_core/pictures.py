@@ -24,10 +24,10 @@ _CAPTION = 20
 def overlay(
     image: UInt8[np.ndarray, "height width 3"], probabilities: Probabilities
 ) -> UInt8[np.ndarray, "height width 3"]:
-    """Tints a photo red in proportion to the probabilities, and outlines those above 0.5 in yellow."""
+    """Tints a photo red in proportion to the probabilities, and outlines the predicted mask in yellow."""
     if probabilities.shape != image.shape[:2]:
         raise ValueError(f"The map is {probabilities.shape} and the photo {image.shape[:2]}.")
-    forged = probabilities > 0.5
+    forged = probabilities >= 0.5
     thickness = max(1, max(forged.shape) // 600)  # Still visible when a large photo is fitted to a screen.
     outline = forged & ~ndimage.minimum_filter(forged, size=2 * thickness + 1)
     picture = Image.fromarray(image)

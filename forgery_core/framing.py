@@ -1,0 +1,100 @@
+"""Shows a photo of any size to a network that takes windows of one size."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Bool, Float32, UInt8
+from PIL import Image
+
+from forgery_core.errors import UserError
+
+# Takes a window and which of its pixels are not padding. Returns probabilities.
+Network = Callable[
+    [UInt8[np.ndarray, "size size 3"], Bool[np.ndarray, "size size"]], Float32[np.ndarray, "size size"]
+]
+
+_MAX_OVERLAP = 0.75  # Already runs the network 16 times on each pixel.
+
+
+@dataclasses.dataclass(frozen=True)
+class Framing:
+    """How a photo becomes network input.
+
+    Attributes:
+        mode: "resize" stretches the photo to one window. "tile" covers it with windows, unscaled.
+        size: The side of a window, in pixels.
+        overlap: The least share of its side that a tile has in common with its neighbour.
+    """
+
+    mode: Literal["resize", "tile"]
+    size: int
+    overlap: float = 0.25
+
+    def __post_init__(self) -> None:
+        if self.mode not in ("resize", "tile"):
+            raise UserError(f"framing.mode must be 'resize' or 'tile', not {self.mode!r}.")
+        if type(self.size) is not int or self.size < 1:
+            raise UserError(f"framing.size must be a positive whole number of pixels, not {self.size!r}.")
+        if not isinstance(self.overlap, int | float) or not 0 <= self.overlap <= _MAX_OVERLAP:
+            raise UserError(f"framing.overlap must be between 0 and {_MAX_OVERLAP}, not {self.overlap!r}.")
+
+
+def localize(
+    image: UInt8[np.ndarray, "height width 3"], framing: Framing, network: Network
+) -> Float32[np.ndarray, "height width"]:
+    """The network's probabilities at the photo's own size. The network only ever sees one shape."""
+    if framing.mode == "resize":
+        return _localize_resized(image, framing.size, network)
+    return _localize_tiled(image, framing, network)
+
+
+def _localize_resized(
+    image: UInt8[np.ndarray, "height width 3"], size: int, network: Network
+) -> Float32[np.ndarray, "height width"]:
+    height, width, _ = image.shape
+    window = np.array(Image.fromarray(image).resize((size, size), Image.Resampling.BILINEAR))
+    predicted = np.asarray(network(window, np.ones((size, size), bool)), np.float32)
+    return np.array(Image.fromarray(predicted).resize((width, height), Image.Resampling.BILINEAR))
+
+
+def _localize_tiled(
+    image: UInt8[np.ndarray, "height width 3"], framing: Framing, network: Network
+) -> Float32[np.ndarray, "height width"]:
+    height, width, _ = image.shape
+    blended = np.zeros((height, width), np.float32)
+    tiles = itertools.product(_spans(height, framing), _spans(width, framing))
+    for (rows, row_weights), (columns, column_weights) in tiles:
+        inside = np.s_[: len(row_weights), : len(column_weights)]
+        window = np.zeros((framing.size, framing.size, 3), np.uint8)
+        valid = np.zeros((framing.size, framing.size), bool)
+        window[inside], valid[inside] = image[rows, columns], True
+        predicted = np.asarray(network(window, valid), np.float32)
+        blended[rows, columns] += predicted[inside] * np.outer(row_weights, column_weights)
+    # Rounding can carry a sum of ones past 1. Larger values are the network's fault, and stay to be caught.
+    blended[(blended > 1) & (blended < 1.0001)] = 1
+    return blended
+
+
+def _spans(length: int, framing: Framing) -> list[tuple[slice, Float32[np.ndarray, " span"]]]:
+    """Spreads tiles evenly along one axis, each with blending weights that sum to 1 at every pixel."""
+    side = min(framing.size, length)
+    longest_step = max(1, int(framing.size * (1 - framing.overlap)))
+    count = math.ceil((length - side) / longest_step) + 1
+    starts = np.linspace(0, length - side, count).round().astype(int).tolist()
+    weights = np.ones((count, side))
+    for left, (start, following) in enumerate(itertools.pairwise(starts)):
+        shared = start + side - following
+        fade_in = np.sin(np.pi / 2 * (np.arange(shared) + 0.5) / shared) ** 2
+        weights[left, side - shared :] *= fade_in[::-1]
+        weights[left + 1, :shared] *= fade_in
+    spans = [slice(start, start + side) for start in starts]
+    total = np.zeros(length)
+    for span, weight in zip(spans, weights, strict=True):
+        total[span] += weight
+    return [
+        (span, (weight / total[span]).astype(np.float32)) for span, weight in zip(spans, weights, strict=True)
+    ]

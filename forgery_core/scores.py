@@ -1,0 +1,115 @@
+"""Localization scores over a dataset. `docs/scores.md` defines each one."""
+
+import csv
+import dataclasses
+import re
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Bool, Shaped
+
+from forgery_core import intervals
+from forgery_core.levels import LEVELS, InvalidMapError
+from forgery_core.map_scores import MapScores, class_histograms, score_map
+
+__all__ = ["InvalidMapError", "MapScores", "Tally", "score_map"]
+
+_AVERAGED = ("f1", "auc", "iou", "mcc", "f1_all_forged", "f1_both_classes", "auc_hard_mask")
+_POOLED = ("f1", "auc", "f1_both_classes", "auc_hard_mask")
+_COUNTS = ("true_positives", "false_positives", "false_negatives", "true_negatives")
+_COLUMNS = (*_AVERAGED, "score", "alarm", "forged_share", "predicted_share", *_COUNTS)
+
+_FORMULA_NUMBER_OR_DATE = re.compile(r"[=+\-@\s'].*|\d[\d\s.,:/%eE+-]*", re.DOTALL)
+
+
+class Tally:
+    """Collects scores image by image, keeping one pair of histograms and a small row per image.
+
+    The results do not depend on the order in which images were added or tallies merged.
+    """
+
+    def __init__(self) -> None:
+        self._rows: list[tuple[str, MapScores]] = []
+        self._pooled = np.zeros((2, LEVELS), np.int64)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add(
+        self,
+        name: str,
+        probabilities: Shaped[np.ndarray, "height width"],
+        mask: Bool[np.ndarray, "height width"],
+    ) -> None:
+        """Scores a map of floats in 0..1 or of uint16 levels. An all-false mask means an authentic image."""
+        try:
+            histograms = class_histograms(probabilities, mask)
+        except InvalidMapError as error:
+            raise InvalidMapError(f"{name}: {error}") from None
+        scores = MapScores.from_histograms(histograms)
+        self._rows.append((name, scores))
+        if scores.forged_pixels:
+            self._pooled += histograms
+
+    def merge(self, other: "Tally") -> Self:
+        """Adds the images of `other` to this tally, and returns this tally."""
+        self._rows += other._rows
+        self._pooled += other._pooled
+        return self
+
+    def rows(self) -> list[tuple[str, MapScores]]:
+        """Each image's name and scores, sorted by name."""
+        # Names may repeat, and the bootstrap needs one order whatever the order of arrival.
+        return sorted(self._rows, key=lambda row: (row[0], repr(dataclasses.astuple(row[1]))))
+
+    def summary(self) -> dict[str, Any]:
+        """The dataset's scores, ready for JSON. A score that no image defines is None."""
+        images = [scores for _, scores in self.rows()]
+        forged = [image for image in images if image.forged_pixels]
+        authentic = [image for image in images if not image.forged_pixels]
+        averaged = {name: _defined(forged, name) for name in _AVERAGED}
+        alarms = {
+            "false_alarm_rate": _defined(authentic, "alarm"),
+            "detection_rate": _defined(forged, "alarm"),
+        }
+        pooled = MapScores.from_histograms(self._pooled)
+        return {
+            "images": len(forged),
+            **{name: _mean(values) for name, values in averaged.items()},
+            **{f"{name}_pooled": getattr(pooled, name) for name in _POOLED},
+            "empty_share": _mean([not image.predicted_pixels for image in forged]),
+            "authentic_images": len(authentic),
+            **{name: _mean(values) for name, values in alarms.items()},
+            "false_positive_share": _mean(_defined(authentic, "predicted_share")),
+            "intervals": {
+                **{name: intervals.bootstrap_mean(values) for name, values in averaged.items()},
+                "f1_pooled": intervals.bootstrap_ratio(
+                    [2 * image.true_positives for image in forged],
+                    [image.forged_pixels + image.predicted_pixels for image in forged],
+                ),
+                **{name: intervals.binomial(values) for name, values in alarms.items()},
+            },
+        }
+
+    def write_table(self, path: Path) -> None:
+        """Writes a CSV file with a row per image. Undefined scores are left empty."""
+        with Path(path).open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+            table = csv.writer(file)
+            table.writerow(["name", *_COLUMNS])
+            for name, scores in self.rows():
+                table.writerow([_spreadsheet_text(name), *(getattr(scores, column) for column in _COLUMNS)])
+
+
+def _defined(images: Sequence[MapScores], name: str) -> list[Any]:
+    return [value for image in images if (value := getattr(image, name)) is not None]
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return statistics.fmean(values) if values else None
+
+
+def _spreadsheet_text(name: str) -> str:
+    return f"'{name}" if _FORMULA_NUMBER_OR_DATE.fullmatch(name) else name
