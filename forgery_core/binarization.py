@@ -32,8 +32,10 @@ def binarize_colour(rgba: UInt8[np.ndarray, "height width 4"]) -> Bool[np.ndarra
     levels = np.maximum(np.maximum(red, green), blue)
     if alpha.min() < alpha.max():
         levels = (levels * alpha.astype(np.uint16) // alpha.max()).astype(np.uint8)
-        if not levels.any() and alpha.min() == 0:
+        if not levels.any():
             raise AmbiguousMaskError("is black and transparent, and either could be the mark")
+    elif not alpha.any() and levels.min() == levels.max():  # An empty layer, of whatever hidden colour.
+        return np.zeros(levels.shape, bool)
     marked = binarize_grey(levels)
     if marked.mean() > 0.9:
         half = levels.max() // 2

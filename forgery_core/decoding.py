@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pillow_heif
 from jaxtyping import Shaped
-from PIL import ExifTags, Image, TiffImagePlugin
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from forgery_core.errors import UserError
 
@@ -44,7 +44,7 @@ def image_error(source: Source, problem: str) -> ImageError:
 
 
 @contextlib.contextmanager
-def open_image(source: Source) -> Iterator[Image.Image]:
+def open_image(source: Source) -> Iterator[ImageFile.ImageFile]:
     """Reads the header. Any failure to decode, here or within the block, becomes an `ImageError`."""
     try:
         stream = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
@@ -71,6 +71,11 @@ def orientation_of(image: Image.Image) -> int:
     except (SyntaxError, struct.error):
         return 1
     return int(orientation) if orientation in range(1, 9) else 1
+
+
+def loses_low_byte(image: ImageFile.ImageFile) -> bool:
+    """Whether a freshly opened image has 16-bit colour, of which Pillow decodes only the high bytes."""
+    return len(image.getbands()) > 1 and any(";16" in str(tile.args) for tile in image.tile)
 
 
 def load_stored(image: Image.Image) -> tuple[Image.Image, int]:

@@ -1,5 +1,6 @@
 """Scores a folder of maps, from any model, against a folder of masks."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -73,6 +74,13 @@ def _read_pair(
     orientation = map_files.read_photo_orientation(map_path)
     turned = mask if upright_masks else decoding.turn_upright(mask, orientation)
     if levels.shape == turned.shape:
+        if orientation != 1 and levels.shape == mask.shape and not upright_masks:
+            # The sizes fit either way, so a wrong guess would otherwise pass unnoticed.
+            logging.getLogger(__name__).warning(
+                "%s is taken to match the stored pixels of a photo with an EXIF rotation. "
+                "If it matches the photo as displayed, pass --masks_drawn_on=displayed.",
+                mask_path,
+            )
         return levels, turned
     sizes = f"{map_path} is {_size(levels.shape)} and its mask {mask_path} is {_size(mask.shape)}"
     if orientation >= 5 and levels.shape == turned.shape[::-1]:

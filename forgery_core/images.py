@@ -49,7 +49,10 @@ def read_image(source: Source, *, upright: bool) -> UInt8[np.ndarray, "height wi
 def read_mask(source: Source, *, upright: bool = False) -> Bool[np.ndarray, "height width"]:
     """Decodes a mask whose forged pixels are white or coloured, on black or on transparency."""
     with decoding.open_image(source) as file:
+        lost_low_byte = decoding.loses_low_byte(file)
         image, orientation = decoding.load_stored(file)
+        if lost_low_byte and not image.convert("RGB").getbbox():
+            raise decoding.image_error(source, "is 16-bit colour and looks black. Save the mask in grey.")
         if image.mode == "F":
             levels = np.asarray(image)
             pixels = np.rint(levels * 255 if levels.max() <= 1 else levels).astype(np.int32)
@@ -70,12 +73,13 @@ def read_mask(source: Source, *, upright: bool = False) -> Bool[np.ndarray, "hei
 def read_map(source: Source) -> UInt16[np.ndarray, "height width"]:
     """Decodes an 8 or 16-bit grey probability map, so that 65535 is probability 1."""
     with decoding.open_image(source) as file:
+        lost_low_byte = decoding.loses_low_byte(file)
         image, _ = decoding.load_stored(file)
         if image.mode.startswith("I;16"):
             return np.asarray(image).astype(np.uint16)
         if image.mode in ("1", "L"):
             return np.asarray(image.convert("L")).astype(np.uint16) * 257
-        if image.mode not in ("I", "F"):
+        if image.mode not in ("I", "F") and not lost_low_byte:
             rgba = np.asarray(image.convert("RGBA"))
             if (rgba[..., 1:3] == rgba[..., :1]).all() and (rgba[..., 3] == 255).all():
                 return rgba[..., 0].astype(np.uint16) * 257
