@@ -1,4 +1,4 @@
-"""Scores a folder of maps, from any model, against a folder of masks."""
+"""Scores folders of maps, from any model."""
 
 import logging
 from collections.abc import Sequence
@@ -32,31 +32,37 @@ def score_folders(
         upright_masks: Whether masks were drawn on the photos as displayed, not on their stored pixels.
         progress: Whether to show a progress bar on stderr.
     """
-    if (predictions / LISTING).exists() and (predictions / "maps").is_dir():
-        predictions /= "maps"
-    authentic_names = {
-        path.parent.resolve() / path.name: Path(folder.resolve().name, path.relative_to(folder))
-        for folder in authentic
-        for path in _find_some(folder, "maps")
-    }
+    predictions = _map_folder(predictions)
+    excused = tuple(folder.resolve() for folder in authentic)
     maps = [
         path
         for path in _find_some(predictions, "maps")
-        if path.parent.resolve() / path.name not in authentic_names
+        if not any(path.parent.resolve().is_relative_to(folder) for folder in excused)
     ]
     pairs = pair_maps(maps, _find_some(masks, "masks"), predictions, masks)
-
-    tally = Tally()
-    total = len(pairs) + len(authentic_names)
-    with tqdm(desc="Scoring", total=total, unit="map", leave=False, disable=not progress) as bar:
-        for path, mask in pairs.items():
-            tally.add(path.relative_to(predictions).as_posix(), *_read_pair(path, mask, upright_masks))
-            bar.update()
-        for path, name in authentic_names.items():
-            levels = images.read_map(path)
-            tally.add(name.as_posix(), levels, np.zeros(levels.shape, bool))
-            bar.update()
+    tally = score_authentic(authentic, progress=progress)
+    for path, mask in tqdm(pairs.items(), "Scoring", unit="map", leave=False, disable=not progress):
+        tally.add(path.relative_to(predictions).as_posix(), *_read_pair(path, mask, upright_masks))
     return tally
+
+
+def score_authentic(folders: Sequence[Path], *, progress: bool = False) -> Tally:
+    """Scores the false alarms in folders of maps of authentic photos."""
+    names = {
+        path.parent.resolve() / path.name: Path(folder.resolve().name, path.relative_to(folder))
+        for folder in folders
+        for path in _find_some(_map_folder(folder), "maps")
+    }
+    tally = Tally()
+    for path, name in tqdm(names.items(), "Scoring", unit="map", leave=False, disable=not progress):
+        levels = images.read_map(path)
+        tally.add(name.as_posix(), levels, np.zeros(levels.shape, bool))
+    return tally
+
+
+def _map_folder(folder: Path) -> Path:
+    """Steps into a prediction folder, whose masks and overlays are not maps."""
+    return folder / "maps" if (folder / LISTING).exists() and (folder / "maps").is_dir() else folder
 
 
 def _find_some(folder: Path, kind: str) -> list[Path]:

@@ -11,7 +11,7 @@ from forgery_core.localization import Example
 
 Probabilities = Float[np.ndarray, "height width"] | Bool[np.ndarray, "height width"]
 
-_TINT = (255, 0, 90)
+_TINT = (255, 0, 255)  # Rare in photos, so it is not mistaken for the scene.
 _OUTLINE = (255, 255, 0)
 _STRONGEST_TINT = 0.55  # The photo stays visible under a certain forgery.
 
@@ -24,7 +24,7 @@ _CAPTION = 20
 def overlay(
     image: UInt8[np.ndarray, "height width 3"], probabilities: Probabilities
 ) -> UInt8[np.ndarray, "height width 3"]:
-    """Tints a photo red in proportion to the probabilities, and outlines the predicted mask in yellow."""
+    """Tints a photo magenta in proportion to the probabilities, and outlines the predicted mask in yellow."""
     if probabilities.shape != image.shape[:2]:
         raise ValueError(f"The map is {probabilities.shape} and the photo {image.shape[:2]}.")
     forged = probabilities >= 0.5

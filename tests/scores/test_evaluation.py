@@ -65,3 +65,8 @@ def test_scoring_and_prediction_import_no_training_library():
         "print(sorted({'jax', 'grain', 'orbax', 'tensorflow_datasets'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2]) == b"[]\n"
+
+
+def test_example_in_the_docs_runs():
+    page = (Path(__file__).parents[2] / "docs/scores.md").read_text(encoding="utf-8")
+    exec(page.split("```python")[1].split("```")[0], {})

@@ -115,3 +115,10 @@ def test_command_reports_a_mistake_in_one_line(tmp_path):
     assert (result.returncode, result.stdout) == (1, "")
     [line] = result.stderr.splitlines()
     assert "typo is not a folder" in line
+
+
+def test_command_scores_predictions_of_authentic_photos_alone(tmp_path):
+    save(tmp_path, {"photos/quiet.png": bar(0), "photos/loud.png": bar(9)})
+    predict_files(lambda image: image[..., 0] / np.float32(255), [tmp_path / "photos"], tmp_path / "out")
+    summary = json.loads(score_command(f"--authentic={tmp_path}/out").stdout)
+    assert (summary["images"], summary["authentic_images"], summary["false_alarm_rate"]) == (0, 2, 0.5)
