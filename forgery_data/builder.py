@@ -90,7 +90,7 @@ class Forgery(tfds.core.GeneratorBasedBuilder):
 
 
 def prepare(source: Source, label: str, data_dir: Path) -> tfds.core.DatasetBuilder:
-    """Returns a read-only builder whose data is complete: TFDS writes to a temporary folder and renames it."""
+    """Returns a read-only builder of complete data: TFDS writes to a temporary folder and renames it."""
     folder = data_dir / Forgery.name / label
     with _quiet_tfds():
         if not (folder / FORMAT_VERSION).exists():

@@ -53,12 +53,14 @@ class Catalog:
                 try:
                     yield self._check(entry)
                 except (ImageError, MaskError) as error:
-                    yield Finding(entry.name, str(error))
+                    yield Finding(entry.name, _without_folders(str(error), entry))
 
     def _check(self, entry: Entry) -> Sample:
         # Decoding in full finds a truncated file now, and not hours into training.
         height, width, _ = read_image(entry.image, upright=False).shape
-        authentic = Sample(entry.name, entry.host, "authentic", entry.image.read_bytes(), mask=None)
+        # Archives from other systems unpack to names that are not UTF-8, which records cannot hold.
+        name, host = (text.encode(errors="backslashreplace").decode() for text in (entry.name, entry.host))
+        authentic = Sample(name, host, "authentic", entry.image.read_bytes(), mask=None)
         if entry.mask is None:
             return authentic
         mask, repair = entry.rule(entry.mask, entry.image, (height, width))
@@ -67,6 +69,13 @@ class Catalog:
         if self.blank_mask_is_authentic:
             return dataclasses.replace(authentic, repair="blank mask, so counted as authentic")
         raise MaskError("the mask marks no pixel as forged")
+
+
+def _without_folders(message: str, entry: Entry) -> str:
+    """The message is kept with the prepared set, which outlives a move of the raw files."""
+    if entry.mask:
+        message = message.replace(str(entry.mask), f"the mask {entry.mask.name}")
+    return message.replace(str(entry.image), "the photo").removesuffix(".")
 
 
 def _entry_identity(entry: Entry) -> list[str]:

@@ -5,7 +5,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable
 
-from forgery_data.source import SPLITS, Finding, Sample, Split
+from forgery_data.source import Finding, Sample, Split
 
 _NAMED_IN_A_NOTE = 3
 
@@ -51,18 +51,17 @@ class Inventory:
     def notes(self) -> list[str]:
         """What a result on this dataset must disclose."""
         notes = findings_notes("Left out as unusable", self.exclusions)
+        if self.repairs:
+            notes.append(f"Repaired masks: {len(self.repairs)}, which the audit lists.")
         seen = {row.host for row in self.rows if row.split != "test"}
         tested = [row for row in self.rows if row.split == "test" and row.forged]
         if leaked := sum(row.host in seen for row in tested):
             notes.append(
-                f"{leaked} of {len(tested)} test forgeries share their host photo with training or validation."
+                f"{leaked} of {len(tested)} test forgeries share a host photo with training or validation."
             )
         if identical := self.identical_files():
             notes.append(f"Files that occur, byte for byte, in more than one split: {len(identical)}.")
         return notes
-
-    def splits_without_forgeries(self) -> list[Split]:
-        return [split for split in SPLITS if not any(row.forged and row.split == split for row in self.rows)]
 
     def _across_splits(self, key: Callable[[Row], str]) -> dict[str, list[Row]]:
         groups = defaultdict(list)

@@ -10,11 +10,14 @@ from typing import Protocol
 import numpy as np
 from PIL import Image
 
+from forgery_core.decoding import open_image, orientation_of, turn_upright
 from forgery_core.errors import UserError
 from forgery_core.images import read_image, read_mask
 from forgery_data.source import Mask
 
 Size = tuple[int, int]  # Height and width.
+
+MASK_FRAMES = ("auto", "stored", "displayed")
 
 _ASPECT_TOLERANCE = 0.01
 
@@ -75,6 +78,33 @@ class QuarterTurned:
         if drawn.shape == size or drawn.shape != size[::-1]:
             return fit(drawn, size)
         return np.rot90(drawn), "mask turned a quarter counter-clockwise"
+
+
+@dataclasses.dataclass(frozen=True)
+class UsersMask:
+    """White is forged. Where the photo has an EXIF rotation, the mask may follow it as displayed."""
+
+    drawn: str  # One of MASK_FRAMES.
+
+    def __call__(self, mask: Path, photo: Path, size: Size, /) -> tuple[Mask, str]:
+        with open_image(photo) as header:
+            orientation = orientation_of(header)
+        if orientation == 1 or self.drawn == "stored":
+            return fit(read_mask(mask), size)
+        displayed = read_mask(mask, upright=True)
+        turned_back = turn_upright(displayed, {6: 8, 8: 6}.get(orientation, orientation))
+        if self.drawn == "auto":
+            if same_proportions(displayed.shape, turned_back.shape) and displayed.any():
+                raise MaskError(
+                    f"the photo has EXIF orientation {orientation}, and the mask fits it both ways; "
+                    "set --config.data.masks_drawn to displayed or stored"
+                )
+            if same_proportions(displayed.shape, size):
+                return fit(displayed, size)
+        fitted, resizing = fit(np.ascontiguousarray(turned_back), size)
+        return fitted, "; ".join(
+            filter(None, ["mask turned from the displayed to the stored pixels", resizing])
+        )
 
 
 def fit(mask: Mask, size: Size) -> tuple[Mask, str]:

@@ -27,8 +27,9 @@ def copy_move(host: Photo, region: Mask, rng: np.random.Generator) -> Photo:
         1.2, 1.7
     )
     # A mirrored border gives every pixel of the region something to copy.
-    padded = Image.fromarray(np.pad(host, ((size, size), (size, size), (0, 0)), mode="reflect"))
-    affine = np.column_stack([linear, origin + size - linear @ target]).ravel().tolist()
+    border = size // 2
+    padded = Image.fromarray(np.pad(host, ((border, border), (border, border), (0, 0)), mode="reflect"))
+    affine = np.column_stack([linear, origin + border - linear @ target]).ravel().tolist()
     return np.asarray(
         padded.transform((size, size), Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR)
     )

@@ -12,7 +12,7 @@ from forgery_data.generated.regions import random_region
 from forgery_data.source import Sample
 
 # Raise this when the same seed would give another sample, so that prepared sets are made again.
-GENERATOR_VERSION = 1
+GENERATOR_VERSION = 2
 
 
 def forge(
