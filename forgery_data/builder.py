@@ -1,10 +1,11 @@
 """The TFDS builder that writes any source as ArrayRecord files."""
 
 import contextlib
+import functools
 import io
 import itertools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,11 @@ FORMAT_VERSION = "1.0.0"
 _Records = Iterator[tuple[int, dict[str, Any]]]
 
 
-class Forgery(tfds.core.GeneratorBasedBuilder):
-    """Photos as their files' own bytes, with repaired masks as PNG."""
+class Forgery(tfds.core.ShardBasedBuilder):
+    """Photos as their files' own bytes, with repaired masks as PNG.
+
+    Not a `GeneratorBasedBuilder`, which needs TensorFlow once a split passes 1 GB.
+    """
 
     VERSION = tfds.core.Version(FORMAT_VERSION)
 
@@ -63,24 +67,24 @@ class Forgery(tfds.core.GeneratorBasedBuilder):
             split: [row.forged for row in self._inventory.rows if row.split == split] for split in SPLITS
         }
 
-    def _split_generators(self, dl_manager: Any) -> dict[Split, _Records]:
-        generators: dict[Split, _Records] = {}
+    def _shard_iterators_per_split(self, dl_manager: Any) -> dict[Split, list[Callable[[], _Records]]]:
+        shards: dict[Split, list[Callable[[], _Records]]] = {}
         for split in SPLITS:
-            records = self._generate_examples(split)
-            if first := next(records, None):  # TFDS refuses an empty split.
-                generators[split] = itertools.chain([first], records)
-        if not generators:
+            records = self._records(split)
+            if first := next(records, None):  # TFDS cannot read an empty split back.
+                shards[split] = [functools.partial(itertools.chain, [first], records)]
+        if not shards:
             raise UserError(" ".join(findings_notes("No photo is usable", self._inventory.exclusions)))
-        return generators
+        return shards
 
-    def _generate_examples(self, split: Split) -> _Records:
-        # TFDS sorts by key, one slice of the 128-bit key range at a time. Spread keys bound its memory.
-        key_step = 2**128 // len(self._source)
+    def _records(self, split: Split) -> _Records:
         for position, item in enumerate(self._source.samples(split)):
             self._inventory.add(split, item)
             self._progress.update()
             if isinstance(item, Sample):
-                yield position * key_step, _record(item)
+                record = _record(item)
+                yield position, record
+                record.clear()  # TFDS keeps every written record, only to count them.
 
     def _log_download_bytes(self) -> None:
         """TFDS prints this whatever the log level."""
@@ -102,12 +106,24 @@ def prepare(source: Source, label: str, data_dir: Path) -> tfds.core.DatasetBuil
                     Forgery(source, label, data_dir).download_and_prepare(
                         download_config=tfds.download.DownloadConfig(try_download_gcs=False)
                     )
-            except OSError as error:
+            except (OSError, RuntimeError) as error:  # ArrayRecord reports a failed write as the latter.
                 raise UserError(
                     f"The prepared dataset cannot be written to {folder}: {error}. "
                     "Pass a writable folder with enough room as --data_dir."
                 ) from error
-        return tfds.builder_from_directory(folder / FORMAT_VERSION)
+        return _open(folder / FORMAT_VERSION)
+
+
+def _open(folder: Path) -> tfds.core.DatasetBuilder:
+    """Reads each split's last record, so that a copy that was cut short fails here."""
+    try:
+        builder = tfds.builder_from_directory(folder)
+        raw = builder.as_data_source(deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES)
+        for split, records in raw.items():
+            records[len(builder.info.metadata["forged"][split]) - 1]
+    except (OSError, ValueError, RuntimeError, LookupError, TypeError) as error:
+        raise UserError(f"The prepared dataset in {folder} is damaged. Delete it and run again.") from error
+    return builder
 
 
 def _record(sample: Sample) -> dict[str, Any]:

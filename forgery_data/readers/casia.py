@@ -18,7 +18,7 @@ DOWNLOAD_V1 = Download(
     obtain="https://github.com/namtpham/casia1groundtruth",
     layout=("CASIA1/Au/Au_*.jpg", "CASIA1/Sp/Sp_*.jpg", "CASIA1/CASIA 1.0 groundtruth/{CM,Sp}/Sp_*_gt.png"),
     folder_name="casia",
-    landmarks=("au", "sp", "tp", "modified tp"),
+    landmarks=("*/Au_*", "*/Sp_*", "*/Tp_*", "Modified Tp", "T[Pp]/CM"),
 )
 DOWNLOAD_BOTH = dataclasses.replace(
     DOWNLOAD_V1,
@@ -34,7 +34,7 @@ DOWNLOAD_BOTH = dataclasses.replace(
 PROTOCOLS_V1 = {"default": "CASIA v1 alone, split by host photo: 65% train, 15% validation, 20% test."}
 PROTOCOLS_BOTH = {
     "default": "CASIA: train on v2, less a tenth of its hosts for validation, and test on v1. "
-    "This is the usual protocol, but v2 reuses most of v1's photos, so test hosts are seen in training."
+    "This is the usual protocol, but v2 reuses most of v1's photos, so most test hosts are seen in training."
 }
 
 _FORGERIES_AND_AUTHENTIC = {1: (920, 800), 2: (5123, 7491)}

@@ -16,7 +16,7 @@ DOWNLOAD = Download(
     obtain="https://github.com/wenbihan/coverage",
     layout=("COVERAGE/image/1.tif", "COVERAGE/image/1t.tif", "COVERAGE/mask/1forged.tif"),
     folder_name="coverage",
-    landmarks=("image",),
+    landmarks=("image/*[0-9]t.*",),
 )
 PROTOCOLS = {"default": "COVERAGE: the 25 test forgeries of PSCC-Net's split; 60 train and 15 validate."}
 

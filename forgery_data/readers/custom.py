@@ -55,7 +55,8 @@ def _layout(spec: DataSpec, manual_dir: Path, orphans: list[Finding]) -> list[It
             return custom_layouts.from_imd2020(_locate(spec, "imd2020", manual_dir), orphans)
         case given:
             raise UserError(
-                "A custom dataset needs exactly one of: --config.data.images=DIR with --config.data.masks=DIR, "
+                "A custom dataset needs exactly one of: "
+                "--config.data.images=DIR with --config.data.masks=DIR, "
                 "--config.data.benco=JSON_OR_DIR, or --config.data.imd2020=DIR. "
                 f"Given: {', '.join(given) or 'none'}."
             )

@@ -15,13 +15,13 @@ class Download:
     obtain: str
     layout: tuple[str, ...]
     folder_name: str  # A regular expression for the start of its folder's name, in any case.
-    landmarks: tuple[str, ...]  # What shows that a folder of any name is the dataset itself.
+    landmarks: tuple[str, ...]  # Glob patterns that show a folder of any name to be the dataset itself.
 
     def folders(self, manual_dir: Path) -> list[Path]:
         """The dataset's folders in `manual_dir`, or that folder when the user named the dataset itself."""
-        children = sorted(path for path in manual_dir.glob("*") if path.is_dir())
-        if any(child.name.lower() in self.landmarks for child in children):
+        if any(any(manual_dir.glob(landmark)) for landmark in self.landmarks):
             return [manual_dir]
+        children = sorted(path for path in manual_dir.glob("*") if path.is_dir())
         return [child for child in children if re.match(self.folder_name, child.name, re.IGNORECASE)]
 
     def missing(self, manual_dir: Path) -> UserError:

@@ -17,7 +17,7 @@ DOWNLOAD = Download(
     obtain="NIST, under its data agreement (https://mfc.nist.gov)",
     layout=(f"NIST16/{_TABLE}", "NIST16/reference/manipulation/mask/*.png", "NIST16/probe/*.jpg"),
     folder_name="nist|nc2016|nimble",
-    landmarks=("probe",),
+    landmarks=("probe/NC2016_*",),
 )
 PROTOCOLS = {
     "default": "NIST16, split by base photo: 25% test, and 15% of the base photos for validation.",

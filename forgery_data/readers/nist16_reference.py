@@ -13,6 +13,8 @@ _KINDS = {
     "IsManipulationTypeSplice": "splice",
     "IsManipulationTypeCopyClone": "copy-move",
 }
+_CONTROL = "CorrespondingControlFileName"
+_SPELLINGS = {name.lower(): name for name in (*_REQUIRED, *_KINDS, _CONTROL)}
 _SEPARATORS = "|,;\t"  # NIST's, then those that spreadsheets save.
 _WAY_OUT = "Restore the file from NIST's archive."
 
@@ -38,7 +40,7 @@ def read_probes(table: Path) -> list[Probe]:
         raise UserError(f"{table} cannot be read as a UTF-8 table: {error}. {_WAY_OUT}") from error
     probes: dict[str, Probe] = {}
     for number, cells in enumerate(rows, start=header_line + 2):
-        row = {name.strip(): cell.strip() for name, cell in zip(header, cells, strict=False)}
+        row = {_column(name): cell.strip() for name, cell in zip(header, cells, strict=False)}
         if any(row.values()):
             probe = _probe(row, f"{table}, line {number}")
             if probes.setdefault(probe.photo, probe) != probe:
@@ -50,9 +52,14 @@ def read_probes(table: Path) -> list[Probe]:
 
 def _find_header(table: Path, lines: list[str]) -> tuple[int, str]:
     for (number, line), separator in itertools.product(enumerate(lines), _SEPARATORS):
-        if {name.strip('" ') for name in line.split(separator)}.issuperset(_REQUIRED):
+        if set(map(_column, line.split(separator))).issuperset(_REQUIRED):
             return number, separator
     raise UserError(f"{table} has no header with the columns {', '.join(_REQUIRED)}. {_WAY_OUT}")
+
+
+def _column(written: str) -> str:
+    """NIST's spelling of a column that is used here, or else nothing."""
+    return _SPELLINGS.get(written.strip('" ').lower(), "")
 
 
 def _probe(row: dict[str, str], place: str) -> Probe:
@@ -68,6 +75,6 @@ def _probe(row: dict[str, str], place: str) -> Probe:
         is_target=is_target,
         mask=row.get("ProbeMaskFileName", ""),
         base=row.get("BaseFileName", ""),
-        control=row.get("CorrespondingControlFileName", ""),
+        control=row.get(_CONTROL, ""),
         kind=next((kind for column, kind in _KINDS.items() if row.get(column, "").upper() == "Y"), "forged"),
     )
