@@ -1,0 +1,89 @@
+"""ResNet (He et al., 2016), optionally dilated to keep its last stages at a higher resolution."""
+
+from flax import nnx
+from jaxtyping import Array, Float
+
+from forgery_core.layers.conv import ConvMethod
+from forgery_core.layers.conv_norm import ConvNorm
+from forgery_core.layers.patches import max_pool
+
+BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+
+
+class Block(nnx.Module):
+    """A residual block: two 3x3 convolutions, or a 1x1, 3x3, 1x1 bottleneck.
+
+    `dilations` are those of the input and the output. They differ where dilation replaces a stride.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        width: int,
+        *,
+        bottleneck: bool,
+        stride: int,
+        dilations: tuple[int, int],
+        method: ConvMethod,
+        rngs: nnx.Rngs,
+    ) -> None:
+        def unit(inputs: int, outputs: int, size: int, stride: int = 1, dilation: int = 1) -> ConvNorm:
+            return ConvNorm(inputs, outputs, size, stride=stride, dilation=dilation, method=method, rngs=rngs)
+
+        self.outputs = 4 * width if bottleneck else width
+        if bottleneck:
+            units = [
+                unit(inputs, width, 1),
+                unit(width, width, 3, stride, dilations[0]),
+                unit(width, 4 * width, 1),
+            ]
+        else:
+            units = [unit(inputs, width, 3, stride, dilations[0]), unit(width, width, 3, 1, dilations[1])]
+        self.units = nnx.List(units)
+        self.shortcut = unit(inputs, self.outputs, 1, stride) if inputs != self.outputs else None
+
+    def __call__(self, x: Float[Array, "n h w in"], *, train: bool) -> Float[Array, "n h2 w2 out"]:
+        y = self.units[0](x, train=train)
+        for unit in self.units[1:]:
+            y = unit(nnx.relu(y), train=train)
+        return nnx.relu(y + (x if self.shortcut is None else self.shortcut(x, train=train)))
+
+
+class ResNet(nnx.Module):
+    """Returns the four stages' features, at strides 4, 8, 16 and 32 but never above `output_stride`."""
+
+    def __init__(
+        self, depth: int, *, output_stride: int = 32, method: ConvMethod = "auto", rngs: nnx.Rngs
+    ) -> None:
+        self.depth = depth
+        self.stem = ConvNorm(3, 64, 7, stride=2, method=method, rngs=rngs)
+        self.stages: nnx.List[nnx.List[Block]] = nnx.List()
+        inputs, dilation = 64, 1
+        for stage, count in enumerate(BLOCKS_PER_STAGE[depth]):
+            stage_dilation = max(1, 4 * 2**stage // output_stride)
+            blocks = []
+            for index in range(count):
+                block = Block(
+                    inputs,
+                    64 * 2**stage,
+                    bottleneck=depth >= 50,
+                    stride=2 if stage > 0 and index == 0 and stage_dilation == 1 else 1,
+                    dilations=(dilation, stage_dilation),
+                    method=method,
+                    rngs=rngs,
+                )
+                blocks.append(block)
+                inputs, dilation = block.outputs, stage_dilation
+            self.stages.append(nnx.List(blocks))
+        self.channels = tuple(stage[-1].outputs for stage in self.stages)
+
+    def __call__(
+        self, images: Float[Array, "n h w 3"], *, train: bool = False
+    ) -> list[Float[Array, "n _ _ _"]]:
+        x = max_pool(nnx.relu(self.stem(images, train=train)))
+        features = []
+        for stage in self.stages:
+            for block in stage:
+                x = block(x, train=train)
+            features.append(x)
+        return features

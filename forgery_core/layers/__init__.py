@@ -1,0 +1,1 @@
+"""Network layers in NHWC, with lowerings that are fast on a CPU."""

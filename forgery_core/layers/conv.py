@@ -1,0 +1,106 @@
+"""2-D convolution that runs as matrix products on a CPU and as XLA's own convolution elsewhere."""
+
+import functools
+from types import ModuleType
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import lax
+from jaxtyping import Array, Float
+
+from forgery_core.layers import patches, taps, winograd
+
+ConvMethod = Literal["auto", "matmul", "xla"]
+
+_HE_FAN_OUT = nnx.initializers.variance_scaling(2.0, "fan_out", "normal")
+
+
+def conv2d(
+    x: Float[Array, "n h w in"],
+    kernel: Float[Array, "kh kw in out"],
+    *,
+    stride: int = 1,
+    dilation: int = 1,
+    method: ConvMethod = "auto",
+) -> Float[Array, "n h/stride w/stride out"]:
+    """Convolves with an odd-sized kernel and equal zero padding on both sides, as PyTorch pads.
+
+    "auto" is "matmul" on a CPU, where XLA's convolution gradients are several times slower, and "xla"
+    on accelerators. Forward-mode differentiation needs "xla".
+    """
+    if not (kernel.shape[0] % 2 and kernel.shape[1] % 2):
+        raise ValueError(f"The kernel's height and width must be odd, not {kernel.shape[:2]}.")
+    if method == "auto":
+        method = "matmul" if jax.default_backend() == "cpu" else "xla"
+    kernel = kernel.astype(x.dtype)
+    if method == "matmul":
+        return _as_products(x, kernel, stride, dilation)
+    if method == "xla":
+        padding = [(dilation * (size // 2),) * 2 for size in kernel.shape[:2]]
+        layout = ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, (dilation,) * 2, layout)
+    raise ValueError(f"The convolution method is 'auto', 'matmul' or 'xla', not {method!r}.")
+
+
+class Conv(nnx.Module):
+    """`conv2d` as a layer. Its parameters are those of `nnx.Conv`, whatever the method."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        *,
+        stride: int = 1,
+        dilation: int = 1,
+        use_bias: bool = False,
+        method: ConvMethod = "auto",
+        kernel_init: nnx.Initializer = _HE_FAN_OUT,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.kernel = nnx.Param(kernel_init(rngs.params(), (size, size, inputs, outputs), jnp.float32))
+        self.bias = nnx.Param(jnp.zeros(outputs)) if use_bias else None
+        self.stride, self.dilation, self.method = stride, dilation, method
+
+    def __call__(self, x: Float[Array, "n h w in"]) -> Float[Array, "n h/stride w/stride out"]:
+        y = conv2d(x, self.kernel[...], stride=self.stride, dilation=self.dilation, method=self.method)
+        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
+
+
+# Jitted so that the many layers of one shape are traced once.
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _as_products(x: Array, kernel: Array, stride: int, dilation: int) -> Array:
+    if stride > 1 or kernel.shape[:2] == (1, 1):
+        return patches.convolve(x, kernel, stride, dilation)
+    return _same_size(x, kernel, dilation)
+
+
+def _lowering(x: Array, kernel: Array, dilation: int) -> ModuleType:
+    n, height, width, _ = x.shape
+    # Winograd's transforms amplify rounding errors too much for 16-bit floats.
+    if kernel.shape[:2] != (3, 3) or x.dtype.itemsize < 4:
+        return taps
+    # Transforming the tiles costs about half as much again as multiplying them.
+    by_winograd = 1.5 * winograd.products(height, width, dilation)
+    return winograd if by_winograd < taps.products(height, width, (3, 3), dilation) else taps
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _same_size(x: Array, kernel: Array, dilation: int) -> Array:
+    return _lowering(x, kernel, dilation).convolve(x, kernel, dilation)
+
+
+def _same_size_forward(x: Array, kernel: Array, dilation: int) -> tuple[Array, tuple[Array, Array]]:
+    return _same_size(x, kernel, dilation), (x, kernel)
+
+
+def _same_size_backward(dilation: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    # The barrier stops XLA from keeping the forward pass's much larger tiles alive for reuse here.
+    x, kernel, dy = lax.optimization_barrier((*saved, dy))
+    dx = _same_size(dy, kernel[::-1, ::-1].swapaxes(2, 3), dilation)
+    return dx, _lowering(x, kernel, dilation).kernel_gradient(x, dy, kernel.shape[:2], dilation)
+
+
+_same_size.defvjp(_same_size_forward, _same_size_backward)
