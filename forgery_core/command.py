@@ -8,26 +8,23 @@ from typing import NoReturn
 from absl import app
 from PIL import Image
 
-from forgery_core.errors import UserError
+from forgery_core.errors import UserError, explain
 
 _INTERRUPTED = 130  # What shells report for a process ended by SIGINT.
 
 
-def run(main: Callable[[list[str]], int | None]) -> NoReturn:
+def run(
+    main: Callable[[list[str]], int | None],
+    flags_parser: Callable[[list[str]], list[str]] = app.parse_flags_with_usage,
+) -> NoReturn:
     """Parses the flags, calls `main` with the remaining arguments and exits with what it returns."""
     # An oversized image gets its own error, which Pillow's warning would only repeat.
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)
     try:
-        sys.exit(app.run(main))
+        sys.exit(app.run(main, flags_parser=flags_parser))
     except (UserError, OSError) as error:
-        print(f"Error: {_describe(error)}", file=sys.stderr)
+        print(f"Error: {explain(error)}", file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(_INTERRUPTED)
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename is not None:
-        return f"{error.filename}: {error.strerror}."
-    return str(error)

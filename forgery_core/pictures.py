@@ -1,5 +1,6 @@
 """Draws probability maps for people to look at."""
 
+import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -53,6 +54,12 @@ def comparison_sheet(rows: Sequence[tuple[Example, Probabilities]]) -> UInt8[np.
         draw.text((_GAP, top + 2), example.name, fill="dimgrey", font=font)
         top += _CAPTION + _GAP
     return np.array(sheet)
+
+
+def encode_png(picture: UInt8[np.ndarray, "height width 3"]) -> bytes:
+    encoded = io.BytesIO()
+    Image.fromarray(picture).save(encoded, "PNG")
+    return encoded.getvalue()
 
 
 def _thumbnails(example: Example, probabilities: Probabilities) -> list[Image.Image]:

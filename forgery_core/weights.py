@@ -1,22 +1,27 @@
 """Weight files: safetensors whose header says what network they fill and how to feed it."""
 
+import contextlib
 import dataclasses
+import hashlib
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 import safetensors
 import safetensors.numpy
-from etils import epath
 from flax import nnx
 
 from forgery_core.errors import UserError
-from forgery_core.storage import write_whole
+from forgery_core.storage import check_version, write_whole
 
 FORMAT_VERSION = 1
+BEST_NAME, LAST_NAME = "weights.safetensors", "last.safetensors"
 _HEADER_KEY = "forgery_jax"
+
+Model = TypeVar("Model", bound=nnx.Module)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,13 +31,28 @@ class Weights:
     tensors: dict[str, np.ndarray]
     description: dict[str, Any]
 
+    def digest(self) -> str:
+        """Identifies the tensors, whatever their file is called."""
+        digest = hashlib.sha256()
+        for name in sorted(self.tensors):
+            digest.update(np.ascontiguousarray(self.tensors[name]).data)
+        return digest.hexdigest()[:16]
 
-def tensors_of(model: nnx.Module) -> dict[str, np.ndarray]:
-    """A model's parameters and statistics, by dotted path."""
-    return {name: np.asarray(variable[...]) for name, variable in _variables(model).items()}
+
+def tensors_of(model: nnx.Module, kind: type[nnx.Variable] = nnx.Variable) -> dict[str, Any]:
+    """A model's parameters and statistics, or only those of one kind, by dotted path."""
+    variables = _variables(model).items()
+    return {name: variable.get_value() for name, variable in variables if isinstance(variable, kind)}
 
 
-def assign(model: nnx.Module, tensors: Mapping[str, np.ndarray]) -> None:
+def filled(template: Model, tensors: Mapping[str, Any]) -> Model:
+    """A copy of a model, which may be abstract, that holds the given tensors."""
+    model = nnx.clone(template)
+    assign(model, tensors)
+    return model
+
+
+def assign(model: nnx.Module, tensors: Mapping[str, Any]) -> None:
     """Fills a model, which may be abstract. Missing, surplus and misshapen tensors are errors."""
     variables = _variables(model)
     shared = variables.keys() & tensors.keys()
@@ -47,27 +67,47 @@ def assign(model: nnx.Module, tensors: Mapping[str, np.ndarray]) -> None:
         variable.set_value(jnp.asarray(tensors[name], variable.dtype))
 
 
-def save(path: epath.PathLike, weights: Weights) -> None:
+def save(path: Path, weights: Weights) -> None:
     # safetensors scrambles arrays that are not contiguous.
     tensors = {name: np.ascontiguousarray(tensor) for name, tensor in weights.tensors.items()}
     header = json.dumps({"format_version": FORMAT_VERSION, "description": weights.description})
     write_whole(path, safetensors.numpy.save(tensors, {_HEADER_KEY: header}))
 
 
-def load(path: epath.PathLike) -> Weights:
-    contents = epath.Path(path).read_bytes()
+def locate(location: str | Path) -> Path:
+    """A file itself, or a workdir's best weights, or its latest if it has not been validated yet."""
+    path = Path(location).expanduser()
+    for candidate in (path, path / BEST_NAME, path / LAST_NAME):
+        if candidate.is_file():
+            return candidate
+    raise UserError(
+        f"There are no weights in {path}. Train first, or pass a .safetensors file or a workdir as --weights."
+    )
+
+
+def load(path: Path) -> Weights:
+    with _opened(path) as (file, description):
+        return Weights({name: file.get_tensor(name) for name in file.offset_keys()}, description)
+
+
+def describe(path: Path) -> dict[str, Any]:
+    """The description alone, which is quick to read."""
+    with _opened(path) as (_, description):
+        return description
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
     try:
-        tensors = safetensors.numpy.load(contents)
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if _HEADER_KEY not in metadata:
+                raise UserError(f"{path} was not written by forgery-jax. Give a workdir or a file from one.")
+            header = json.loads(metadata[_HEADER_KEY])
+            check_version(path, header["format_version"], FORMAT_VERSION)
+            yield file, header["description"]
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is not a whole .safetensors file ({error}).") from error
-    # safetensors reads metadata only from local paths. The file starts with its JSON header's length.
-    metadata = json.loads(contents[8 : 8 + int.from_bytes(contents[:8], "little")]).get("__metadata__") or {}
-    if _HEADER_KEY not in metadata:
-        raise UserError(f"{path} was not written by forgery-jax. Give a workdir or the weights file in it.")
-    header = json.loads(metadata[_HEADER_KEY])
-    if header["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{path} was written by a newer forgery-jax. Upgrade to read it.")
-    return Weights(tensors, header["description"])
 
 
 def _variables(model: nnx.Module) -> dict[str, nnx.Variable]:

@@ -1,6 +1,7 @@
 """Datasets ready for training and evaluation."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any, overload
 import numpy as np
 import tensorflow_datasets as tfds
 
+from forgery_core import cluster
 from forgery_core.errors import UserError
 from forgery_core.images import read_image, read_mask
 from forgery_core.localization import Example
@@ -25,8 +27,8 @@ class Examples(Sequence[Example]):
     """Records that are decoded when they are asked for. Safe to share between threads and to pickle."""
 
     label: str
-    records: Sequence[Mapping[str, Any]] = dataclasses.field(repr=False)
-    positions: Sequence[int] = dataclasses.field(repr=False)
+    records: Mapping[str, Sequence[Mapping[str, Any]]] = dataclasses.field(repr=False)
+    positions: Sequence[tuple[str, int]] = dataclasses.field(repr=False)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -38,7 +40,8 @@ class Examples(Sequence[Example]):
     def __getitem__(self, index: int | slice) -> "Example | Examples":
         if isinstance(index, slice):
             return dataclasses.replace(self, positions=self.positions[index])
-        record = self.records[self.positions[index]]
+        split, position = self.positions[index]
+        record = self.records[split][position]
         image = read_image(record["image"], upright=False)
         authentic = record["kind"] == b"authentic"
         mask = np.zeros(image.shape[:2], bool) if authentic else read_mask(record["mask"])
@@ -52,12 +55,17 @@ class PreparedDataset:
     _records: Mapping[str, Sequence[Mapping[str, Any]]] = dataclasses.field(repr=False)
     _forged: Mapping[str, list[bool]] = dataclasses.field(repr=False)
 
-    def split(self, name: str, *, authentic: bool = True) -> Sequence[Example]:
-        """The photos of "train", "validation" or "test", in the order of their names. May be empty."""
-        if name not in SPLITS:
-            raise UserError(f"There is no split {name!r}. Choose one of: {', '.join(SPLITS)}.")
-        positions = [position for position, forged in enumerate(self._forged[name]) if forged or authentic]
-        return Examples(f"{self.fingerprint}/{name}", self._records.get(name, ()), positions)
+    def split(self, *names: str, authentic: bool = True) -> Sequence[Example]:
+        """The photos of "train", "validation" or "test", or of several, in name order. May be empty."""
+        if unknown := [name for name in names if name not in SPLITS]:
+            raise UserError(f"There is no split {unknown[0]!r}. Choose one of: {', '.join(SPLITS)}.")
+        positions = [
+            (name, position)
+            for name in names
+            for position, forged in enumerate(self._forged[name])
+            if forged or authentic
+        ]
+        return Examples(f"{self.fingerprint}/{'+'.join(names)}", self._records, positions)
 
 
 def load(spec: DataSpec, *, manual_dir: str | None, data_dir: str | None) -> PreparedDataset:
@@ -71,3 +79,12 @@ def load(spec: DataSpec, *, manual_dir: str | None, data_dir: str | None) -> Pre
     unpaired = findings_notes("Left out as unpaired", source.remarks.orphans)
     notes = [*source.remarks.notes, *unpaired, *metadata["notes"]]
     return PreparedDataset(fingerprint, notes, builder.as_data_source(decoders=undecoded), metadata["forged"])
+
+
+def load_everywhere(spec: DataSpec, *, manual_dir: str | None, data_dir: str | None) -> PreparedDataset:
+    """`load` for every process of a run. The lead goes first, so that a shared folder is prepared once."""
+    dataset = functools.cache(lambda: load(spec, manual_dir=manual_dir, data_dir=data_dir))
+    cluster.on_lead(lambda: dataset().fingerprint)
+    if len(set(cluster.on_each(lambda: dataset().fingerprint))) > 1:
+        raise UserError("The hosts have different copies of the dataset. Give them all the same files.")
+    return dataset()

@@ -74,6 +74,7 @@ class MSED(nnx.Module):
         *,
         method: ConvMethod = "auto",
         dtype: str = "float32",
+        remat: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
         def head(inputs: int) -> Conv:
@@ -83,7 +84,9 @@ class MSED(nnx.Module):
         self.architecture, self.dtype = architecture, dtype
         stride, width = architecture.output_stride, architecture.width
         joined = width + _LOW_LEVEL_CHANNELS
-        self.backbone = ResNet(architecture.depth, output_stride=stride, method=method, rngs=rngs)
+        self.backbone = ResNet(
+            architecture.depth, output_stride=stride, method=method, remat=remat, rngs=rngs
+        )
         self.aspp = ASPP(self.backbone.channels[-1], width, _ASPP_RATES[stride], method=method, rngs=rngs)
         self.low_level = ConvNorm(self.backbone.channels[0], _LOW_LEVEL_CHANNELS, 1, method=method, rngs=rngs)
         self.refine = nnx.List(

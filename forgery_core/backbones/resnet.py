@@ -50,12 +50,21 @@ class Block(nnx.Module):
 
 
 class ResNet(nnx.Module):
-    """Returns the four stages' features, at strides 4, 8, 16 and 32 but never above `output_stride`."""
+    """Returns the four stages' features, at strides 4, 8, 16 and 32 but never above `output_stride`.
+
+    With `remat`, training keeps only each block's input, and computes the rest again for the gradients.
+    """
 
     def __init__(
-        self, depth: int, *, output_stride: int = 32, method: ConvMethod = "auto", rngs: nnx.Rngs
+        self,
+        depth: int,
+        *,
+        output_stride: int = 32,
+        method: ConvMethod = "auto",
+        remat: bool = False,
+        rngs: nnx.Rngs,
     ) -> None:
-        self.depth = depth
+        self.depth, self.remat = depth, remat
         self.stem = ConvNorm(3, 64, 7, stride=2, method=method, rngs=rngs)
         self.stages: nnx.List[nnx.List[Block]] = nnx.List()
         inputs, dilation = 64, 1
@@ -84,6 +93,11 @@ class ResNet(nnx.Module):
         features = []
         for stage in self.stages:
             for block in stage:
-                x = block(x, train=train)
+                x = _rematerialised(block, x) if self.remat and train else block(x, train=train)
             features.append(x)
         return features
+
+
+@nnx.remat
+def _rematerialised(block: Block, x: Float[Array, "n h w in"]) -> Float[Array, "n h2 w2 out"]:
+    return block(x, train=True)

@@ -1,0 +1,9 @@
+"""TBD"""
+
+from ml_collections import ConfigDict
+
+from msed_jax import recipes
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    return recipes.dataset_config("casia", variant, small={"train.epochs": 5})

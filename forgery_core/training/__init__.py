@@ -1,0 +1,1 @@
+"""The one training loop. It knows no task: see `task.Task`."""

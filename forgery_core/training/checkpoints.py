@@ -1,0 +1,109 @@
+"""Checkpoints: the whole training state by name, written with Orbax by the lead process alone.
+
+Nothing in them depends on the devices, so they resume on any number.
+"""
+
+import errno
+import os
+import shutil
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from orbax.checkpoint import v1 as ocp
+
+from forgery_core.errors import UserError
+from forgery_core.storage import check_version
+from forgery_core.training import console
+from forgery_core.training.step import TrainState
+
+FORMAT_VERSION = 1
+_KEPT = 2
+
+
+def saved_steps(folder: Path) -> list[int]:
+    """Newest first."""
+    return sorted((int(path.name) for path in folder.glob("*") if path.name.isdigit()), reverse=True)
+
+
+def save(folder: Path, state: TrainState) -> None:
+    """Adds a checkpoint, and only then removes those before the previous one."""
+    tensors = _by_name(state)
+    path, scratch = folder / str(int(state.step)), folder / "partial"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    try:
+        if shutil.disk_usage(folder).free < sum(tensor.nbytes for tensor in tensors.values()):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        with _alone():
+            metadata: Any = {"format_version": FORMAT_VERSION, "checksum": _checksum(tensors)}
+            ocp.save(scratch.absolute() / "new", tensors, custom_metadata=metadata)
+        (scratch / "new").rename(path)
+        for step in saved_steps(folder)[_KEPT:]:
+            (folder / str(step)).rename(scratch / str(step))  # A kill must not leave half of it in place.
+    except (OSError, ValueError) as error:  # TensorStore reports a failed write as the latter.
+        cause = getattr(error, "strerror", None) or str(error).partition(" [")[0]
+        raise UserError(
+            f"The checkpoint {path} cannot be written ({cause}). Earlier ones are kept. If the disk is full, "
+            "free some space. Then run the same command to resume."
+        ) from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def restore(folder: Path, like: TrainState) -> TrainState | None:
+    """The newest whole checkpoint, or None if there is none. Newer, damaged ones are set aside."""
+    steps = saved_steps(folder)
+    for position, step in enumerate(steps):
+        if (tensors := _read(folder / str(step))) is None:
+            continue
+        shapes = {name: tensor.shape for name, tensor in _by_name(like).items()}
+        if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
+            raise UserError(f"The checkpoint {folder / str(step)} is of another model. Use a new --workdir.")
+        for damaged in steps[:position]:
+            aside = folder / f"{damaged}.damaged"
+            shutil.rmtree(aside, ignore_errors=True)
+            (folder / str(damaged)).rename(aside)
+            console.warn(f"The checkpoint of step {damaged} is damaged, and was moved to {aside}.")
+        return jax.tree.unflatten(jax.tree.structure(like), [tensors[name] for name in shapes])
+    if steps:
+        raise UserError(
+            f"Every checkpoint in {folder} is damaged. Restore one from a copy, or train on in a new --workdir "
+            f"with --weights={folder.parent}."
+        )
+    return None
+
+
+def _read(path: Path) -> dict[str, np.ndarray] | None:
+    try:
+        with _alone():
+            metadata: Any = ocp.metadata(path.absolute()).custom_metadata
+            check_version(path, metadata["format_version"], FORMAT_VERSION)
+            tensors: Any = ocp.load(path.absolute())
+        return tensors if _checksum(tensors) == metadata["checksum"] else None
+    except (UserError, PermissionError, MemoryError):
+        raise
+    except Exception:  # Orbax and TensorStore raise a different type for each kind of damage.
+        return None
+
+
+def _by_name(state: TrainState) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def _checksum(tensors: dict[str, np.ndarray]) -> int:
+    """Orbax does not notice changed bytes inside an array."""
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(np.ascontiguousarray(tensors[name]).data, checksum)
+    return checksum
+
+
+def _alone() -> ocp.Context:
+    context = ocp.Context()
+    context.multiprocessing.active_processes = {0}
+    context.array.saving.use_compression = False  # Weights hardly compress.
+    return context

@@ -1,0 +1,76 @@
+"""Training settings, and what they come to on a given dataset and number of devices."""
+
+import dataclasses
+import math
+
+from forgery_core.errors import UserError, require_at_least
+
+_RATE_EXPONENTS = {"linear": 1.0, "sqrt": 0.5, "none": 0.0}
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings:
+    """The `train` part of a config. `docs/training.md` explains each setting."""
+
+    epochs: int = 1
+    max_steps: int = 0
+    batch_size: int = 4
+    per_device_batch: int = 0
+    rate_scaling: str = "linear"
+    warmup_epochs: float = 0.0
+    scaled_warmup_epochs: float = 5.0
+    accumulate: int = 1
+    fsdp: int = 1
+    seed: int = 0
+    validate_every: int = 1
+    checkpoint_minutes: float = 10.0
+    stop_after: int = 0
+    input_threads: int = 0
+
+    def __post_init__(self) -> None:
+        positive = ("epochs", "batch_size", "accumulate", "fsdp", "validate_every")
+        for name, value in dataclasses.asdict(self).items():
+            if name != "rate_scaling":
+                require_at_least(f"train.{name}", value, 1 if name in positive else 0)
+        if self.rate_scaling not in _RATE_EXPONENTS:
+            raise UserError(
+                f"train.rate_scaling is one of {list(_RATE_EXPONENTS)}, not {self.rate_scaling!r}."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    batch_size: int
+    """Examples per step, over all devices and accumulated passes."""
+    steps_per_epoch: int
+    steps: int
+    warmup_steps: int
+    rate_scale: float
+    """What the recipe's learning rate is multiplied by, for a batch that is not the recipe's."""
+
+
+def make_plan(settings: TrainSettings, examples: int, devices: int) -> Plan:
+    batch_size = global_batch(settings, devices)
+    steps_per_epoch = math.ceil(examples / batch_size)
+    steps = min(settings.epochs * steps_per_epoch, settings.max_steps or math.inf)
+    rate_scale = (batch_size / settings.batch_size) ** _RATE_EXPONENTS[settings.rate_scaling]
+    warmup_epochs = max(settings.warmup_epochs, settings.scaled_warmup_epochs if rate_scale > 1 else 0)
+    warmup_steps = min(math.ceil(warmup_epochs * steps_per_epoch), int(steps) // 2)
+    return Plan(batch_size, steps_per_epoch, int(steps), warmup_steps, rate_scale)
+
+
+def global_batch(settings: TrainSettings, devices: int) -> int:
+    """Raises a `UserError` if the batch or the mesh does not fit the devices."""
+    if devices % settings.fsdp:
+        raise UserError(f"train.fsdp is {settings.fsdp}, which does not divide the {devices} device(s).")
+    shares = devices * settings.accumulate
+    if settings.per_device_batch:
+        return settings.per_device_batch * shares
+    if settings.batch_size % shares:
+        passes = f" and {settings.accumulate} accumulated passes" if settings.accumulate > 1 else ""
+        raise UserError(
+            f"A batch of {settings.batch_size} does not divide among {devices} device(s){passes}. Set "
+            "--config.train.per_device_batch=N, which also scales the learning rate, or make "
+            f"--config.train.batch_size a multiple of {shares}."
+        )
+    return settings.batch_size

@@ -1,0 +1,72 @@
+"""What MSED's configs share: the paper's recipe, and its `:small` and `:smoke` variants."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from forgery_core import configs
+from forgery_core.framing import Framing
+from forgery_core.training.optimizer import OptimizerSettings
+from forgery_core.training.plan import TrainSettings
+from forgery_data.spec import DataSpec
+from msed_jax.augment import Augmentation
+from msed_jax.compute import Compute
+from msed_jax.model import Architecture
+
+SMALL = {
+    "model.depth": 18,
+    "model.output_stride": 16,
+    "model.width": 128,
+    "imagenet": True,
+    "framing.size": 256,
+    "augment.min_scale": 0.8,
+    "augment.max_scale": 1.3,
+    "augment.blur": 0.0,
+    "augment.colour": 0.2,
+    "loss.forged_weight": 3.0,
+    "optimizer.name": "adamw",
+    "optimizer.learning_rate": 2e-4,
+    "optimizer.head_rate": 3.0,
+    "optimizer.weight_decay": 0.01,
+    "optimizer.gradient_scale": 1.0,
+    "train.batch_size": 8,
+    "train.warmup_epochs": 1.0,
+    "train.rate_scaling": "sqrt",
+}
+
+SMOKE = {
+    "model.depth": 18,
+    "model.output_stride": 16,
+    "model.width": 16,
+    "framing.size": 64,
+    "train.max_steps": 6,
+}
+
+
+def paper_recipe(dataset: str) -> ConfigDict:
+    """`docs/model.md` gives the reason for each value."""
+    return ConfigDict(
+        {
+            "data": configs.section(DataSpec(dataset)),
+            "model": configs.section(Architecture()),
+            "imagenet": False,
+            "framing": configs.section(Framing("resize", 512)),
+            "augment": configs.section(Augmentation()),
+            "loss": {"multi_supervision": True, "forged_weight": 1.0},
+            "optimizer": configs.section(
+                OptimizerSettings("sgd", 0.007, head_rate=10.0, weight_decay=5e-4, gradient_scale=0.25)
+            ),
+            "train": configs.section(TrainSettings(epochs=70, batch_size=4)),
+            "compute": configs.section(Compute()),
+            "train_on_authentic": False,
+            "select_on": "validation",
+        }
+    )
+
+
+def dataset_config(dataset: str, variant: str, small: Mapping[str, Any]) -> ConfigDict:
+    """A dataset's config. `small` is what its `:small` variant adds to `SMALL`."""
+    return configs.with_variant(
+        paper_recipe(dataset), variant, {"": {}, "small": {**SMALL, **small}, "smoke": SMOKE}
+    )
