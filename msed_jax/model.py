@@ -62,7 +62,7 @@ class ASPP(nnx.Module):
         branches = [branch(x, train=train) for branch in self.branches]
         pooled = self.pooled(x.mean((1, 2), keepdims=True), train=train)
         x = jnp.concatenate([*branches, jnp.broadcast_to(pooled, branches[0].shape)], axis=-1)
-        return nnx.relu(self.project(nnx.relu(x), train=train))
+        return self.project(x, train=train)
 
 
 class MSED(nnx.Module):
@@ -103,10 +103,10 @@ class MSED(nnx.Module):
         features = self.backbone(((images - mean) / std).astype(self.dtype), train=train)
         encoded = dropout(self.aspp(features[-1], train=train), 0.5, keys[0])
 
-        low_level = nnx.relu(self.low_level(features[0], train=train))
+        low_level = self.low_level(features[0], train=train)
         joined = jnp.concatenate([_upsample(encoded, like=low_level), low_level], axis=-1)
-        refined = dropout(nnx.relu(self.refine[0](joined, train=train)), 0.5, keys[1])
-        refined = dropout(nnx.relu(self.refine[1](refined, train=train)), 0.1, keys[2])
+        refined = dropout(self.refine[0](joined, train=train), 0.5, keys[1])
+        refined = dropout(self.refine[1](refined, train=train), 0.1, keys[2])
 
         return Logits(
             encoder=self.encoder_head(encoded)[..., 0].astype(jnp.float32),

@@ -43,10 +43,11 @@ class Block(nnx.Module):
         self.shortcut = unit(inputs, self.outputs, 1, stride) if inputs != self.outputs else None
 
     def __call__(self, x: Float[Array, "n h w in"], *, train: bool) -> Float[Array, "n h2 w2 out"]:
-        y = self.units[0](x, train=train)
-        for unit in self.units[1:]:
-            y = unit(nnx.relu(y), train=train)
-        return nnx.relu(y + (x if self.shortcut is None else self.shortcut(x, train=train)))
+        shortcut = x if self.shortcut is None else self.shortcut(x, train=train, relu=False)
+        *leading, last = self.units
+        for unit in leading:
+            x = unit(x, train=train)
+        return last(x, train=train, shortcut=shortcut)
 
 
 class ResNet(nnx.Module):
@@ -89,7 +90,7 @@ class ResNet(nnx.Module):
     def __call__(
         self, images: Float[Array, "n h w 3"], *, train: bool = False
     ) -> list[Float[Array, "n _ _ _"]]:
-        x = max_pool(nnx.relu(self.stem(images, train=train)))
+        x = max_pool(self.stem(images, train=train))
         features = []
         for stage in self.stages:
             for block in stage:

@@ -11,10 +11,13 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from forgery_core.layers import patches, taps, winograd
+from forgery_core.layers.fusion import unfused
 
 ConvMethod = Literal["auto", "matmul", "xla"]
 
 _HE_FAN_OUT = nnx.initializers.variance_scaling(2.0, "fan_out", "normal")
+# What Winograd's transforms of the tiles and of the kernel cost, measured in channel-by-channel products.
+_TILE_OVERHEAD, _KERNEL_OVERHEAD = 1.5, 2000
 
 
 def conv2d(
@@ -32,8 +35,7 @@ def conv2d(
     """
     if not (kernel.shape[0] % 2 and kernel.shape[1] % 2):
         raise ValueError(f"The kernel's height and width must be odd, not {kernel.shape[:2]}.")
-    if method == "auto":
-        method = "matmul" if jax.default_backend() == "cpu" else "xla"
+    method = resolve(method)
     kernel = kernel.astype(x.dtype)
     if method == "matmul":
         return _as_products(x, kernel, stride, dilation)
@@ -42,6 +44,12 @@ def conv2d(
         layout = ("NHWC", "HWIO", "NHWC")
         return lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, (dilation,) * 2, layout)
     raise ValueError(f"The convolution method is 'auto', 'matmul' or 'xla', not {method!r}.")
+
+
+def resolve(method: ConvMethod) -> ConvMethod:
+    if method == "auto":
+        return "matmul" if jax.default_backend() == "cpu" else "xla"
+    return method
 
 
 class Conv(nnx.Module):
@@ -82,12 +90,12 @@ def _lowering(x: Array, kernel: Array, dilation: int) -> ModuleType:
     # Winograd's transforms amplify rounding errors too much for 16-bit floats.
     if kernel.shape[:2] != (3, 3) or x.dtype.itemsize < 4:
         return taps
-    # Transforming the tiles costs about half as much again as multiplying them.
-    by_winograd = 1.5 * winograd.products(height, width, dilation)
-    return winograd if by_winograd < taps.products(height, width, (3, 3), dilation) else taps
+    by_winograd = _TILE_OVERHEAD * n * winograd.products(height, width, dilation) + _KERNEL_OVERHEAD
+    return winograd if by_winograd < n * taps.products(height, width, (3, 3), dilation) else taps
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+@unfused(2)
 def _same_size(x: Array, kernel: Array, dilation: int) -> Array:
     return _lowering(x, kernel, dilation).convolve(x, kernel, dilation)
 
@@ -96,9 +104,9 @@ def _same_size_forward(x: Array, kernel: Array, dilation: int) -> tuple[Array, t
     return _same_size(x, kernel, dilation), (x, kernel)
 
 
+@unfused(0)
 def _same_size_backward(dilation: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    # The barrier stops XLA from keeping the forward pass's much larger tiles alive for reuse here.
-    x, kernel, dy = lax.optimization_barrier((*saved, dy))
+    x, kernel = saved
     dx = _same_size(dy, kernel[::-1, ::-1].swapaxes(2, 3), dilation)
     return dx, _lowering(x, kernel, dilation).kernel_gradient(x, dy, kernel.shape[:2], dilation)
 

@@ -1,5 +1,6 @@
 """Batch normalisation with PyTorch's running statistics."""
 
+import functools
 import math
 
 import jax
@@ -7,6 +8,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float
+
+from forgery_core.layers.fusion import unfused
 
 _EPSILON = 1e-5
 # Flax's default of 0.99 lags so far behind that a short run evaluates badly.
@@ -24,17 +27,45 @@ class BatchNorm(nnx.Module):
         self.mean = nnx.BatchStat(jnp.zeros(channels))
         self.var = nnx.BatchStat(jnp.ones(channels))
 
-    def __call__(self, x: Float[Array, "n h w c"], *, train: bool) -> Float[Array, "n h w c"]:
+    def __call__(
+        self,
+        x: Float[Array, "n h w c"],
+        *,
+        train: bool,
+        shortcut: Float[Array, "n h w c"] | None = None,
+        relu: bool = False,
+    ) -> Float[Array, "n h w c"]:
+        """Adding a `shortcut` and then applying `relu` happen in the same pass over the map."""
         count = math.prod(x.shape[:-1])
+        rows, shortcut = jax.tree.map(lambda map_: map_.reshape(count, -1), (x, shortcut))
+        scale, bias = self.scale[...], self.bias[...]
         # A single value, as after image pooling in a batch of one, would normalise to a constant.
         if not train or count == 1:
-            gain = self.scale[...] * lax.rsqrt(self.var[...] + _EPSILON)
-            return (x * gain + (self.bias[...] - self.mean[...] * gain)).astype(x.dtype)
-        y, mean, var = _normalize(x.reshape(count, -1), self.scale[...], self.bias[...])
-        mean, unbiased = lax.stop_gradient((mean, var * count / (count - 1)))
+            y = _apply(rows, self.mean[...], self.gain(self.var[...]), bias, shortcut, relu)
+        else:
+            y, mean, var = _normalize(rows, scale, bias, shortcut, relu)
+            self.track(mean, var, count)
+        return y.reshape(x.shape)
+
+    def gain(self, var: Float[Array, " c"]) -> Float[Array, " c"]:
+        return self.scale[...] * lax.rsqrt(var + _EPSILON)
+
+    def track(self, mean: Float[Array, " c"], var: Float[Array, " c"], count: int) -> None:
+        """Moves the running statistics towards those of `count` values."""
+        mean, unbiased = lax.stop_gradient((mean, var * (count / (count - 1))))
         self.mean[...] = _MOMENTUM * self.mean[...] + (1 - _MOMENTUM) * mean
         self.var[...] = _MOMENTUM * self.var[...] + (1 - _MOMENTUM) * unbiased
-        return y.reshape(x.shape)
+
+
+def activate(y: Array, shortcut: Array | None, relu: bool) -> Array:
+    y = y if shortcut is None else y + shortcut
+    # Unlike `maximum` on a CPU, this lets a NaN through to where it is noticed.
+    return jnp.where(y <= 0, 0, y) if relu else y
+
+
+@unfused(5)
+def _apply(x: Array, mean: Array, gain: Array, bias: Array, shortcut: Array | None, relu: bool) -> Array:
+    return activate((x - mean) * gain + bias, shortcut, relu).astype(x.dtype)
 
 
 def _centred_dot(x: Array, mean: Array, other: Array, other_sum: Array) -> Array:
@@ -45,29 +76,35 @@ def _centred_dot(x: Array, mean: Array, other: Array, other_sum: Array) -> Array
     return (x * other).sum(0) - mean * other_sum
 
 
-@jax.custom_vjp
-def _normalize(x: Array, scale: Array, bias: Array) -> tuple[Array, Array, Array]:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+def _normalize(x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool) -> tuple[Array, ...]:
     mean = x.mean(0, dtype=jnp.float32)
     var = jnp.maximum(_centred_dot(x, mean, x, mean * len(x)) / len(x), 0)
-    y = (x - mean) * (scale * lax.rsqrt(var + _EPSILON)) + bias
-    return y.astype(x.dtype), mean, var
+    return _apply(x, mean, scale * lax.rsqrt(var + _EPSILON), bias, shortcut, relu), mean, var
 
 
-def _normalize_forward(x: Array, scale: Array, bias: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-    y, mean, var = _normalize(x, scale, bias)
-    return (y, mean, var), (x, scale, mean, var)
+def _normalize_forward(
+    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool
+) -> tuple[tuple[Array, ...], tuple]:
+    y, mean, var = _normalize(x, scale, bias, shortcut, relu)
+    return (y, mean, var), (x, scale, mean, var, y if relu else None, None if shortcut is None else ())
 
 
-def _normalize_backward(
-    saved: tuple[Array, ...], cotangents: tuple[Array, ...]
-) -> tuple[Array, Array, Array]:
-    """Two sums and one pass, from the input alone; automatic differentiation keeps and reads more."""
-    x, scale, mean, var, dy = lax.optimization_barrier((*saved, cotangents[0]))
+def _normalize_backward(relu: bool, saved: tuple, cotangents: tuple[Array, ...]) -> tuple[Array | None, ...]:
+    """Two sums and one pass; automatic differentiation keeps and reads more."""
+    x, scale, mean, var, y, shortcut, dy = lax.optimization_barrier((*saved, cotangents[0]))
+    if relu:
+        dy = jnp.where(y > 0, dy, 0)
     inverse_std = lax.rsqrt(var + _EPSILON)
     dbias = dy.sum(0, dtype=jnp.float32)
     dscale = _centred_dot(x, mean, dy, dbias) * inverse_std
-    dx = (dy - dbias / len(x) - (x - mean) * (dscale * inverse_std / len(x))) * (scale * inverse_std)
-    return dx.astype(x.dtype), dscale, dbias
+    dx = _input_gradient(x, dy, mean, dbias / len(x), dscale * inverse_std / len(x), scale * inverse_std)
+    return dx, dscale, dbias, None if shortcut is None else dy
+
+
+@unfused()
+def _input_gradient(x: Array, dy: Array, mean: Array, offset: Array, slope: Array, gain: Array) -> Array:
+    return ((dy - offset - (x - mean) * slope) * gain).astype(x.dtype)
 
 
 _normalize.defvjp(_normalize_forward, _normalize_backward)

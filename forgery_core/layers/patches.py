@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from forgery_core.layers.products import dense
+
 
 def convolve(
     x: Float[Array, "n h w in"], kernel: Float[Array, "kh kw in out"], stride: int, dilation: int
@@ -14,7 +16,7 @@ def convolve(
     """Convolves by laying each output pixel's patch in a row of one matrix."""
     for axis in (2, 1):
         x = jnp.concatenate(_shifted(x, axis, kernel.shape[axis - 1], stride, dilation, fill=0.0), axis=-1)
-    y = x.reshape(-1, x.shape[-1]) @ kernel.reshape(x.shape[-1], -1)
+    y = dense(x.reshape(-1, x.shape[-1]), kernel.reshape(x.shape[-1], -1))
     return y.reshape(*x.shape[:3], -1)
 
 

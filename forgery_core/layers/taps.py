@@ -10,27 +10,28 @@ from collections.abc import Iterator
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-_Window = tuple[slice, slice, slice]
+from forgery_core.layers.fusion import unfused
+from forgery_core.layers.products import over_rows
+
+# Top, bottom, left and right.
+_Window = tuple[int, int, int, int]
 
 
 def products(height: int, width: int, size: tuple[int, int], dilation: int) -> int:
     """How many channel-by-channel products one image takes."""
-    return sum(
-        (rows.stop - rows.start) * (columns.stop - columns.start)
-        for _, (_, rows, columns), _ in _taps(height, width, size, dilation)
-    )
+    windows = (source for _, source, _ in _taps(height, width, size, dilation))
+    return sum((bottom - top) * (right - left) for top, bottom, left, right in windows)
 
 
 def convolve(
     x: Float[Array, "n h w in"], kernel: Float[Array, "kh kw in out"], dilation: int
 ) -> Float[Array, "n h w out"]:
     """Convolves at stride 1, keeping the size."""
-    n, height, width, channels = x.shape
+    n, height, width, _ = x.shape
     parts = []
-    for tap, source, (_, rows, columns) in _taps(height, width, (kernel.shape[0], kernel.shape[1]), dilation):
-        part = (x[source].reshape(-1, channels) @ kernel[tap]).reshape(*x[source].shape[:3], -1)
-        margins = [(0, 0), (rows.start, height - rows.stop), (columns.start, width - columns.stop), (0, 0)]
-        parts.append(jnp.pad(part, margins))
+    for tap, source, (top, bottom, left, right) in _taps(height, width, kernel.shape[:2], dilation):
+        part = _tap_product(x, kernel[tap], source).reshape(n, bottom - top, right - left, -1)
+        parts.append(jnp.pad(part, [(0, 0), (top, height - bottom), (left, width - right), (0, 0)]))
     return functools.reduce(operator.add, parts)
 
 
@@ -39,32 +40,45 @@ def kernel_gradient(
 ) -> Float[Array, "kh kw in out"]:
     """The gradient of `convolve` with respect to its kernel."""
     _, height, width, inputs = x.shape
-    outputs = dy.shape[-1]
     gradients = {
-        tap: x[source].reshape(-1, inputs).T @ dy[target].reshape(-1, outputs)
+        tap: _tap_gradient(x, dy, source, target)
         for tap, source, target in _taps(height, width, size, dilation)
     }
-    unused = jnp.zeros((inputs, outputs), x.dtype)
+    unused = jnp.zeros((inputs, dy.shape[-1]), x.dtype)
     every_tap = [gradients.get((i, j), unused) for i in range(size[0]) for j in range(size[1])]
-    return jnp.stack(every_tap).reshape(*size, inputs, outputs)
+    return jnp.stack(every_tap).reshape(*size, *unused.shape)
+
+
+# These two stand apart so that one window at a time is copied out of a wide map.
+@unfused(2)
+def _tap_product(x: Array, matrix: Array, source: _Window) -> Array:
+    return _rows(x, source) @ matrix
+
+
+@unfused(2, 3)
+def _tap_gradient(x: Array, dy: Array, source: _Window, target: _Window) -> Array:
+    return over_rows(_rows(x, source), _rows(dy, target))
+
+
+def _rows(x: Array, window: _Window) -> Array:
+    top, bottom, left, right = window
+    return x[:, top:bottom, left:right].reshape(-1, x.shape[-1])
 
 
 def _taps(
-    height: int, width: int, size: tuple[int, int], dilation: int
+    height: int, width: int, size: tuple[int, ...], dilation: int
 ) -> Iterator[tuple[tuple[int, int], _Window, _Window]]:
     """Yields each tap that reaches the map, the window that it reads and the window that it adds to."""
     for i, source_rows, target_rows in _overlaps(height, size[0], dilation):
         for j, source_columns, target_columns in _overlaps(width, size[1], dilation):
-            yield (
-                (i, j),
-                (slice(None), source_rows, source_columns),
-                (slice(None), target_rows, target_columns),
-            )
+            yield (i, j), source_rows + source_columns, target_rows + target_columns
 
 
-def _overlaps(length: int, size: int, dilation: int) -> Iterator[tuple[int, slice, slice]]:
+def _overlaps(
+    length: int, size: int, dilation: int
+) -> Iterator[tuple[int, tuple[int, int], tuple[int, int]]]:
     for tap in range(size):
         shift = (tap - size // 2) * dilation
         start, stop = max(0, -shift), min(length, length - shift)
         if start < stop:
-            yield tap, slice(start + shift, stop + shift), slice(start, stop)
+            yield tap, (start + shift, stop + shift), (start, stop)
