@@ -1,0 +1,88 @@
+# The interpreter that .venv is made from.
+PYTHON ?= python3
+# Extras of pyproject.toml to install first, as in `make bench EXTRAS=cuda` or `make install EXTRAS=tpu,gcs`.
+EXTRAS ?=
+# More arguments for the demo, pytest, the benchmark or the resolver.
+ARGS ?=
+
+BIN := .venv/bin
+DONE := .venv/installed
+PINS := constraints.txt
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint $(PINS)
+UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --constraint $(PINS) \
+	--build-constraint $(PINS)
+comma := ,
+
+.PHONY: help install demo lint test test-slow test-parity test-hub test-all bench pins
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
+
+install: $(DONE)/project $(addprefix $(DONE)/extra-,$(subst $(comma), ,$(EXTRAS))) ## Create .venv, with the pinned versions
+
+demo: install ## Train, evaluate and draw predictions, with no dataset to download
+	$(BIN)/python -m msed_jax.main --config=configs/demo.py $(ARGS)
+	@echo "The pictures are in runs/demo/pictures"
+
+lint: install $(DONE)/extra-dev ## Check style, types and import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint ## Lint, then run the default tests
+	$(BIN)/python -m pytest $(ARGS)
+
+test-slow: install $(DONE)/extra-dev ## Run the tests that take minutes
+	$(BIN)/python -m pytest -m slow $(ARGS)
+
+test-parity: install $(DONE)/extra-dev $(DONE)/torch ## Compare with PyTorch
+	$(BIN)/python -m pytest -m parity $(ARGS)
+
+test-hub: install $(DONE)/extra-dev ## Run the tests that download weights
+	$(BIN)/python -m pytest -m hub $(ARGS)
+
+test-all: test test-slow test-parity test-hub ## Run all four suites
+
+bench: install $(DONE)/torch ## Time JAX beside PyTorch; on a GPU add EXTRAS=cuda
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+# The tpu extra is left out, because JAX itself pins libtpu.
+pins: $(DONE)/uv ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade moves every pin
+	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate \
+		--extra dev --extra gcs --extra cuda --group peer --group installer \
+		--custom-compile-command "make pins" --output-file $(PINS) $(ARGS)
+
+# Runs an installer and stamps the target if it succeeds. An install that was cut short can leave packages
+# that look complete, so the next attempt replaces them.
+stamped = again=$$(test -e $@.begun && echo --force-reinstall); \
+	rm -f $@ && touch $@.begun && $(1) $$again && mv $@.begun $@
+
+$(DONE)/venv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "Python 3.11 or newer is needed, and $(PYTHON) is missing or older." \
+			"Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+	@mkdir -p $(DONE) && touch $@
+
+$(DONE)/uv: $(DONE)/venv $(PINS)
+	@echo "Installing uv into .venv"
+	@$(call stamped,$(PIP_INSTALL) uv)
+
+$(DONE)/project: $(DONE)/uv pyproject.toml
+	@echo "Installing forgery-jax into .venv"
+	@$(call stamped,$(UV_INSTALL) --quiet --editable .)
+
+# Installers only warn of an unknown extra.
+$(DONE)/extra-%: $(DONE)/project
+	@$(BIN)/python -c 'import sys, tomllib; \
+		known = list(tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]); \
+		sys.exit(None if "$*" in known else f"There is no extra $*. EXTRAS takes {known}.")'
+	@echo "Installing the $* extra into .venv"
+	@$(call stamped,$(UV_INSTALL) --quiet --editable '.[$*]')
+
+# With pip, whose settings may point to a CPU build.
+$(DONE)/torch: $(DONE)/project
+	@echo "Installing PyTorch into .venv"
+	@$(call stamped,$(PIP_INSTALL) torch==2.13.0)
