@@ -1,0 +1,71 @@
+#!/usr/bin/env bash
+# Installs, runs and stops a command on every worker of an existing TPU VM or slice.
+set -euo pipefail
+
+usage() {
+  cat <<'END'
+Usage: launch/tpu.sh --name=TPU --zone=ZONE [--project=PROJECT] [--dry-run] ACTION
+  install [MAKE_VARIABLE=VALUE...]  copy the last commit to ~/forgery-jax and install it there
+  run COMMAND...                    run the command there, with --coordinator=auto
+  stop                              have the command save and exit
+END
+}
+
+fail() {
+  usage >&2
+  exit 2
+}
+
+# Prints its arguments as one line that a shell reads back as the same words.
+quoted() {
+  local word line='' quote="'\\''"
+  for word in "$@"; do
+    if [[ $word =~ ^[[:alnum:]_./:=,-]+$ ]]; then line+=" $word"; else line+=" '${word//\'/$quote}'"; fi
+  done
+  printf '%s\n' "${line# }"
+}
+
+perform() {
+  if $dry_run; then quoted "$@"; else "$@"; fi
+}
+
+on_workers() {
+  perform gcloud compute tpus tpu-vm ssh "$name" "${workers[@]}" "--command=$1"
+}
+
+name='' zone='' project='' dry_run=false
+while [[ ${1:-} == -* ]]; do
+  case $1 in
+    --name=*) name=${1#*=} ;;
+    --zone=*) zone=${1#*=} ;;
+    --project=*) project=${1#*=} ;;
+    --dry-run) dry_run=true ;;
+    -h | --help) usage && exit ;;
+    *) fail ;;
+  esac
+  shift
+done
+[[ -n $name && -n $zone && $# -gt 0 ]] || fail
+workers=("--zone=$zone" ${project:+"--project=$project"} --worker=all)
+action=$1
+shift
+
+case $action in
+  install)
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+    perform git -C "$(dirname "$0")/.." archive --prefix=forgery-jax/ "--output=$scratch/forgery-jax.tar" HEAD
+    perform gcloud compute tpus tpu-vm scp "$scratch/forgery-jax.tar" "$name:" "${workers[@]}"
+    on_workers "tar -xmf forgery-jax.tar && $(quoted make -C forgery-jax install EXTRAS=tpu,gcs "$@")"
+    ;;
+  run)
+    (($# > 0)) || fail
+    on_workers "cd forgery-jax && . .venv/bin/activate && echo \$\$ >.pid && exec $(quoted "$@" --coordinator=auto)"
+    ;;
+  stop)
+    # The test keeps a stale file from naming some other process.
+    # shellcheck disable=SC2016
+    on_workers 'pid=$(cat forgery-jax/.pid) && grep -qa -e --coordinator=auto "/proc/$pid/cmdline" && kill "$pid"'
+    ;;
+  *) fail ;;
+esac
