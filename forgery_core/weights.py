@@ -14,6 +14,7 @@ import safetensors
 import safetensors.numpy
 from flax import nnx
 
+from forgery_core import remote
 from forgery_core.errors import UserError
 from forgery_core.storage import check_version, write_whole
 
@@ -76,12 +77,17 @@ def save(path: Path, weights: Weights) -> None:
 
 def locate(location: str | Path) -> Path:
     """A file itself, or a workdir's best weights, or its latest if it has not been validated yet."""
-    path = Path(location).expanduser()
-    for candidate in (path, path / BEST_NAME, path / LAST_NAME):
-        if candidate.is_file():
-            return candidate
+    for name in ("", BEST_NAME, LAST_NAME):
+        if not remote.is_remote(location):
+            path = Path(location, name).expanduser()
+        elif bool(name) != str(location).endswith(".safetensors"):
+            path = remote.cached(f"{location}/{name}")
+        else:
+            continue
+        if path.is_file():
+            return path
     raise UserError(
-        f"There are no weights in {path}. Train first, or pass a .safetensors file or a workdir as --weights."
+        f"There are no weights in {location}. Train first, or name a weights file or workdir with --weights."
     )
 
 

@@ -17,6 +17,7 @@ from absl import logging
 from PIL import Image
 from tensorflow_datasets.core.utils import gcs_utils
 
+from forgery_core import remote
 from forgery_core.errors import UserError
 from forgery_data.inventory import Inventory, findings_notes
 from forgery_data.source import SPLITS, Sample, Source, Split
@@ -93,8 +94,13 @@ class Forgery(tfds.core.ShardBasedBuilder):
         """TFDS prints this whatever the log level."""
 
 
-def prepare(source: Source, label: str, data_dir: Path) -> tfds.core.DatasetBuilder:
-    """Returns a read-only builder of complete data: TFDS writes to a temporary folder and renames it."""
+def prepare(
+    source: Source, label: str, data_dir: Path, shared: str | None = None
+) -> tfds.core.DatasetBuilder:
+    """Returns a read-only builder of complete data: TFDS writes to a temporary folder and renames it.
+
+    `shared` is a `gs://` folder to take the set from if it is there, and to put it in if not.
+    """
     folder = data_dir / Forgery.name / label
     with _quiet_tfds():
         if not (folder / FORMAT_VERSION).exists():
@@ -103,6 +109,8 @@ def prepare(source: Source, label: str, data_dir: Path) -> tfds.core.DatasetBuil
                 with filelock.FileLock(folder / "lock"):
                     for interrupted in folder.glob("*incomplete*"):
                         shutil.rmtree(interrupted)
+                    if shared and not (folder / FORMAT_VERSION).exists():
+                        _fetch(f"{shared}/{Forgery.name}/{label}/{FORMAT_VERSION}", folder)
                     Forgery(source, label, data_dir).download_and_prepare(
                         download_config=tfds.download.DownloadConfig(try_download_gcs=False)
                     )
@@ -111,7 +119,17 @@ def prepare(source: Source, label: str, data_dir: Path) -> tfds.core.DatasetBuil
                     f"The prepared dataset cannot be written to {folder}: {error}. "
                     "Pass a writable folder with enough room as --data_dir."
                 ) from error
-        return _open(folder / FORMAT_VERSION)
+        builder = _open(folder / FORMAT_VERSION)
+    if shared:
+        remote.upload_if_absent(folder / FORMAT_VERSION, f"{shared}/{Forgery.name}/{label}/{FORMAT_VERSION}")
+    return builder
+
+
+def _fetch(location: str, folder: Path) -> None:
+    copy = folder / "incomplete.download"
+    remote.Mirror(location, copy)
+    if copy.exists():
+        copy.rename(folder / FORMAT_VERSION)
 
 
 def _open(folder: Path) -> tfds.core.DatasetBuilder:

@@ -3,8 +3,12 @@
 import os
 from pathlib import Path
 
+from forgery_core import remote
+
 
 def prepared_root(data_dir: str | None) -> Path:
+    """On this machine. Sets in a `gs://` folder are copied to the default one."""
+    data_dir = None if data_dir and remote.is_remote(data_dir) else data_dir
     return (
         Path(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser().absolute()
     )
@@ -12,6 +16,8 @@ def prepared_root(data_dir: str | None) -> Path:
 
 def manual_root(manual_dir: str | None, data_dir: str | None = None) -> Path:
     chosen = manual_dir or os.environ.get("FORGERY_MANUAL_DIR")
+    if chosen and remote.is_remote(chosen):
+        return remote.cached(chosen)
     return (
         Path(chosen).expanduser().absolute() if chosen else prepared_root(data_dir) / "downloads" / "manual"
     )

@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 import tensorflow_datasets as tfds
 
-from forgery_core import cluster
+from forgery_core import cluster, remote
 from forgery_core.errors import UserError
 from forgery_core.images import read_image, read_mask
 from forgery_core.localization import Example
@@ -50,10 +50,16 @@ class Examples(Sequence[Example]):
 
 @dataclasses.dataclass(frozen=True)
 class PreparedDataset:
+    spec: DataSpec
     fingerprint: str  # Changes with the raw files' contents, the split and the reader's version.
     notes: list[str]  # What every result on this dataset must say.
     _records: Mapping[str, Sequence[Mapping[str, Any]]] = dataclasses.field(repr=False)
     _forged: Mapping[str, list[bool]] = dataclasses.field(repr=False)
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """How results and weights name this dataset."""
+        return {"name": self.spec.name, "protocol": self.spec.protocol, "fingerprint": self.fingerprint}
 
     def split(self, *names: str, authentic: bool = True) -> Sequence[Example]:
         """The photos of "train", "validation" or "test", or of several, in name order. May be empty."""
@@ -72,13 +78,16 @@ def load(spec: DataSpec, *, manual_dir: str | None, data_dir: str | None) -> Pre
     """Reads the raw files' names and contents, and prepares them unless exactly these already are."""
     source = open_source(spec, manual_root(manual_dir, data_dir))
     fingerprint = hashlib.sha256(json.dumps([spec.name, source.identity()]).encode()).hexdigest()[:16]
-    builder = prepare(source, f"{spec.name}_{fingerprint}", prepared_root(data_dir))
+    shared = data_dir if data_dir and remote.is_remote(data_dir) else None
+    builder = prepare(source, f"{spec.name}_{fingerprint}", prepared_root(data_dir), shared)
     # TFDS's decoder misreads palette and RGBA files, and knows no HEIC.
     undecoded = {"image": tfds.decode.SkipDecoding(), "mask": tfds.decode.SkipDecoding()}
     metadata = builder.info.metadata
     unpaired = findings_notes("Left out as unpaired", source.remarks.orphans)
     notes = [*source.remarks.notes, *unpaired, *metadata["notes"]]
-    return PreparedDataset(fingerprint, notes, builder.as_data_source(decoders=undecoded), metadata["forged"])
+    return PreparedDataset(
+        spec, fingerprint, notes, builder.as_data_source(decoders=undecoded), metadata["forged"]
+    )
 
 
 def load_everywhere(spec: DataSpec, *, manual_dir: str | None, data_dir: str | None) -> PreparedDataset:

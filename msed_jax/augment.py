@@ -1,6 +1,7 @@
 """Turns an example into one training window."""
 
 import dataclasses
+import math
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -20,6 +21,7 @@ class Augmentation:
         min_scale: With `max_scale`, the range of sizes relative to what evaluation shows the network.
         blur: The chance of a Gaussian blur, with a radius of up to one pixel.
         colour: How far each channel's gain and the gamma may stray from 1.
+        paste: The chance of a second forgery: the forged region again, moved, turned and rescaled.
     """
 
     mirror: float = 0.5
@@ -28,9 +30,10 @@ class Augmentation:
     max_scale: float = 2.0
     blur: float = 0.5
     colour: float = 0.0
+    paste: float = 0.0
 
     def __post_init__(self) -> None:
-        for name in ("mirror", "turn", "blur", "colour"):
+        for name in ("mirror", "turn", "blur", "colour", "paste"):
             if not 0 <= getattr(self, name) <= 1:
                 raise UserError(f"augment.{name} must be between 0 and 1, not {getattr(self, name)}.")
         if not 0.05 <= self.min_scale <= self.max_scale <= 20:
@@ -54,6 +57,8 @@ def training_window(
         Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR, box)
         for pixels in (example.image[kept], example.mask[kept] * np.uint8(255))
     )
+    if rng.random() < augmentation.paste:
+        photo, mask = _paste_again(photo, mask, rng)
     if rng.random() < augmentation.blur:
         photo = photo.filter(ImageFilter.GaussianBlur(rng.random()))
     if augmentation.colour:
@@ -75,6 +80,21 @@ def _crop(length: int, scaled: float, size: int, rng: np.random.Generator) -> tu
     filled = min(total, size)
     start = int(rng.integers(total - filled + 1))
     return start * length / total, (start + filled) * length / total, filled
+
+
+def _paste_again(
+    photo: Image.Image, mask: Image.Image, rng: np.random.Generator
+) -> tuple[Image.Image, Image.Image]:
+    if (box := mask.getbbox()) is None:
+        return photo, mask
+    piece = Image.merge("RGBA", (*photo.split(), mask)).crop(box)
+    scale = rng.uniform(0.7, 1.2)
+    piece = piece.resize((math.ceil(scale * piece.width), math.ceil(scale * piece.height)))
+    piece = piece.rotate(rng.uniform(-20, 20), Image.Resampling.BILINEAR, expand=True)
+    corner = int(rng.integers(photo.width)) - piece.width // 2, int(rng.integers(photo.height)) - piece.height // 2
+    photo.paste(piece, corner, piece)
+    mask.paste(255, corner, piece)
+    return photo, mask
 
 
 def _tone_curves(strength: float, rng: np.random.Generator) -> list[int]:

@@ -99,7 +99,7 @@ class MSED(nnx.Module):
     ) -> Logits:
         """`train` uses and tracks the batch's statistics. Dropout applies when it has a key."""
         keys = [None] * 3 if dropout_key is None else list(jax.random.split(dropout_key, 3))
-        mean, std = np.float32(self.architecture.pixel_mean), np.float32(self.architecture.pixel_std)
+        mean, std = np.array([self.architecture.pixel_mean, self.architecture.pixel_std], np.float32)
         features = self.backbone(((images - mean) / std).astype(self.dtype), train=train)
         encoded = dropout(self.aspp(features[-1], train=train), 0.5, keys[0])
 

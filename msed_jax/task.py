@@ -83,6 +83,7 @@ def collapse_warning(scores: Mapping[str, Any]) -> str | None:
     if (scores["empty_share"] or 0) < _COLLAPSED:
         return None
     return (
-        f"The model predicts an empty mask for {scores['empty_share']:.0%} of the forged images. If that lasts, "
-        "it has collapsed: train longer, start from --config.imagenet=True or raise --config.loss.forged_weight."
+        f"The model predicts an empty mask for {scores['empty_share']:.0%} of the forged images. If that "
+        "lasts, it has collapsed: train longer, set --config.imagenet=True or raise "
+        "--config.loss.forged_weight."
     )

@@ -41,7 +41,7 @@ def convolve(
 ) -> Float[Array, "n h w out"]:
     """Convolves at stride 1, keeping the size."""
     n, height, width, _ = x.shape
-    kernel = (_KERNEL_2D @ kernel.reshape(9, -1)).reshape(_SPAN**2, *kernel.shape[2:])
+    kernel = jnp.dot(_KERNEL_2D, kernel.reshape(9, -1)).reshape(_SPAN**2, *kernel.shape[2:])
     y = _transform_input(x, dilation) @ kernel
     rows, columns = _tiles(height, dilation), _tiles(width, dilation)
     y = y.reshape(_SPAN, _SPAN, n, rows, dilation, columns, -1)
@@ -59,7 +59,7 @@ def kernel_gradient(
     tiles = _mix(_OUTPUT.T, list(jnp.unstack(tiles, axis=3)), axis=0)
     tiles = tiles.reshape(_SPAN**2, -1, dy.shape[-1])
     gradient = jnp.einsum("pti,pto->pio", _transform_input(x, dilation), tiles)
-    return (_KERNEL_2D.T @ gradient.reshape(_SPAN**2, -1)).reshape(*size, x.shape[-1], dy.shape[-1])
+    return jnp.dot(_KERNEL_2D.T, gradient.reshape(_SPAN**2, -1)).reshape(*size, x.shape[-1], dy.shape[-1])
 
 
 def _tiles(length: int, dilation: int) -> int:

@@ -70,8 +70,8 @@ def restore(folder: Path, like: TrainState) -> TrainState | None:
         return jax.tree.unflatten(jax.tree.structure(like), [tensors[name] for name in shapes])
     if steps:
         raise UserError(
-            f"Every checkpoint in {folder} is damaged. Restore one from a copy, or train on in a new --workdir "
-            f"with --weights={folder.parent}."
+            f"Every checkpoint in {folder} is damaged. Restore one from a copy, or choose a new --workdir "
+            "and give this one as --weights."
         )
     return None
 

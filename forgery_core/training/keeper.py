@@ -15,10 +15,11 @@ from forgery_core.training.workdir import Workdir
 class Keeper:
     """The checkpoint is written last, so whatever a kill leaves unwritten is written again on resuming."""
 
+    _tracker: Tracker  # On the lead, from `resume` on.
+
     def __init__(self, workdir: Workdir, description: dict[str, Any]) -> None:
         self.saved_step = 0
         self._workdir, self._description = workdir, description
-        self._tracker: Tracker | None = None
 
     def resume(self, like: TrainState) -> TrainState | None:
         """The newest checkpoint, if there is one. The log continues from it."""
@@ -33,7 +34,7 @@ class Keeper:
         return state
 
     def log(self, rows: Sequence[Row]) -> None:
-        cluster.on_lead(lambda: self._tracker and self._tracker.add(rows))
+        cluster.on_lead(lambda: self._tracker.add(rows))
 
     def validated(self, state: TrainState, validation: Validation, *, epoch: float) -> None:
         """Reports a validation, and exports the weights if they are the best so far."""
@@ -43,7 +44,7 @@ class Keeper:
             is_best = not path.exists() or validation.score > weights.describe(path)["score"]
             if is_best:
                 self._export(path, state, score=validation.score, validation=validation.metrics)
-            if self._tracker and validation.picture is not None:
+            if validation.picture is not None:
                 self._tracker.add_picture(int(state.step), validation.picture)
             scores = ", ".join(f"{name} {value:.3f}" for name, value in validation.metrics.items())
             console.say(
@@ -57,15 +58,15 @@ class Keeper:
     def save(self, state: TrainState) -> None:
         def write() -> None:
             self._export(self._workdir.last_weights, state)
-            if self._tracker:
-                self._tracker.plot()
+            self._tracker.plot()
             checkpoints.save(self._workdir.checkpoints, state)
+            self._workdir.publish()
 
         cluster.on_lead(write)
         self.saved_step = int(state.step)
 
     def close(self) -> None:
-        if self._tracker:
+        if cluster.is_lead():
             self._tracker.close()
 
     def _export(self, path: Path, state: TrainState, **facts: Any) -> None:

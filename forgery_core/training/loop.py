@@ -65,7 +65,7 @@ class _Run:
         console.say(
             f"{f'Resuming after step {first} of' if first else 'Training for'} {plan.steps} steps of "
             f"{plan.batch_size} examples, on {jax.device_count()} {jax.default_backend().upper()} device(s) "
-            f"in {jax.process_count()} process(es). Files go to {self.workdir.root}."
+            f"in {jax.process_count()} process(es). Files go to {self.workdir.location}."
         )
         with contextlib.ExitStack() as stack:
             batches = stack.enter_context(contextlib.closing(self._batches()))
@@ -165,5 +165,5 @@ class _Run:
         kept = (
             f"The last good checkpoint, of step {step}, is kept." if step else "No checkpoint was saved yet."
         )
-        restart = f", in a new --workdir with --weights={self.workdir.last_weights}" if step else ""
+        restart = f", in a new --workdir with --weights={self.workdir.location}" if step else ""
         return UserError(f"{what}, so training stopped. {kept} Lower the learning rate{restart}.")

@@ -3,17 +3,18 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Collection, Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from forgery_core import cluster, configs, storage, weights
+from forgery_core import cluster, configs, remote, storage, weights
 from forgery_core.errors import UserError
+from forgery_core.training import locks
 
 FORMAT_VERSION = 1
 
+_TRAINING_ONLY = ("checkpoints", "tensorboard", weights.BEST_NAME, weights.LAST_NAME)
 # Settings of the loop that may differ when a run resumes.
 _CHANGEABLE = {
     f"config.train.{name}"
@@ -31,18 +32,24 @@ _CHANGEABLE = {
 
 
 class Workdir:
-    def __init__(self, location: str | Path) -> None:
-        self.root = Path(location).expanduser()
-        self.record = self.root / "config.json"
-        self.metrics = self.root / "metrics.jsonl"
-        self.tensorboard = self.root / "tensorboard"
-        self.checkpoints = self.root / "checkpoints"
-        self.pictures = self.root / "pictures"
-        self.best_weights = self.root / weights.BEST_NAME
-        self.last_weights = self.root / weights.LAST_NAME
+    """`root` is on a disk. For a `gs://` location it is a copy, which `publish` uploads."""
+
+    def __init__(self, location: str, root: Path, publish: Callable[[], None] = lambda: None) -> None:
+        self.location, self.root, self.publish = location, root, publish
+        self.record = root / "config.json"
+        self.metrics = root / "metrics.jsonl"
+        self.tensorboard = root / "tensorboard"
+        self.checkpoints = root / "checkpoints"
+        self.pictures = root / "pictures"
+        self.best_weights = root / weights.BEST_NAME
+        self.last_weights = root / weights.LAST_NAME
 
     def has_progress(self) -> bool:
         return self.best_weights.exists() or any(self.checkpoints.glob("[0-9]*"))
+
+    def shown(self, path: Path) -> str:
+        """Where the user finds a file."""
+        return f"{self.location.rstrip('/')}/{path.relative_to(self.root)}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,29 +69,34 @@ class RunRecord:
 
 @contextlib.contextmanager
 def claim(location: str | Path, record: RunRecord) -> Iterator[Workdir]:
-    """Holds a workdir for one run, after checking that what it has so far is that run's."""
-    workdir = Workdir(location)
+    """Holds a workdir for one run, after checking that what it has so far is that run's.
+
+    Every process must call this. Only the lead's `Workdir` may be read or written.
+    """
+    workdir = Workdir(str(location), Path(location))
     with contextlib.ExitStack() as held:
 
         def take() -> None:
-            held.enter_context(_locked(workdir.root))
+            nonlocal workdir
+            held.enter_context(locks.exclusive(str(location)))
+            workdir = held.enter_context(visit(location, skipped=()))
             _check_and_store(workdir, record)
+            workdir.publish()
 
         cluster.on_lead(take)
         yield workdir
 
 
 @contextlib.contextmanager
-def _locked(root: Path) -> Iterator[None]:
-    if root.exists() and not root.is_dir():
-        raise UserError(f"The workdir {root} is a file. Name a folder.")
-    root.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(root / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(f"Another run is using {root}. Wait for it, or choose another --workdir.") from None
-    with lock:
-        yield
+def visit(location: str | Path, skipped: tuple[str, ...] = _TRAINING_ONLY) -> Iterator[Workdir]:
+    """Opens a workdir to add results to it, which may happen while it trains."""
+    if not remote.is_remote(location):
+        yield Workdir(str(location), Path(location).expanduser())
+        return
+    with tempfile.TemporaryDirectory(prefix="forgery-jax-") as copy:
+        mirror = remote.Mirror(str(location), Path(copy), skipped=skipped)
+        yield Workdir(str(location), Path(copy), mirror.publish)
+        mirror.publish()
 
 
 def _check_and_store(workdir: Workdir, record: RunRecord) -> None:
@@ -102,9 +114,10 @@ def _check_and_store(workdir: Workdir, record: RunRecord) -> None:
         ]
         if differences and workdir.has_progress():
             raise UserError(
-                f"{workdir.root} holds another run: {'; '.join(differences)}. Resume it with its own settings "
-                f"and data, or choose a new --workdir. To start from its weights, add --weights={workdir.root}."
+                f"{workdir.location} holds another run: {'; '.join(differences)}. Resume it with its own "
+                "settings and data, or choose a new --workdir. To start from its weights, add "
+                f"--weights={workdir.location}."
             )
     elif workdir.has_progress() or workdir.metrics.exists():
-        raise UserError(f"{workdir.root} has a run's files but not its config.json. Choose a new --workdir.")
+        raise UserError(f"{workdir.location} has a run's files but no config.json. Choose a new --workdir.")
     storage.write_json(workdir.record, current)
