@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from orbax.checkpoint import v1 as ocp
+import orbax.checkpoint as ocp
 
 from forgery_core.errors import UserError
 from forgery_core.storage import check_version
@@ -37,9 +37,7 @@ def save(folder: Path, state: TrainState) -> None:
     try:
         if shutil.disk_usage(folder).free < sum(tensor.nbytes for tensor in tensors.values()):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        with _alone():
-            metadata: Any = {"format_version": FORMAT_VERSION, "checksum": _checksum(tensors)}
-            ocp.save(scratch.absolute() / "new", tensors, custom_metadata=metadata)
+        _write(scratch / "new", tensors)
         (scratch / "new").rename(path)
         for step in saved_steps(folder)[_KEPT:]:
             (folder / str(step)).rename(scratch / str(step))  # A kill must not leave half of it in place.
@@ -76,12 +74,16 @@ def restore(folder: Path, like: TrainState) -> TrainState | None:
     return None
 
 
+def _write(path: Path, tensors: dict[str, np.ndarray]) -> None:
+    metadata = {"format_version": FORMAT_VERSION, "checksum": _checksum(tensors)}
+    _checkpointer().save(path.absolute(), tensors, custom_metadata=metadata)
+
+
 def _read(path: Path) -> dict[str, np.ndarray] | None:
     try:
-        with _alone():
-            metadata: Any = ocp.metadata(path.absolute()).custom_metadata
-            check_version(path, metadata["format_version"], FORMAT_VERSION)
-            tensors: Any = ocp.load(path.absolute())
+        metadata: Any = _checkpointer().metadata(path.absolute()).custom_metadata
+        check_version(path, metadata["format_version"], FORMAT_VERSION)
+        tensors = _checkpointer().restore(path.absolute())
         return tensors if _checksum(tensors) == metadata["checksum"] else None
     except (UserError, PermissionError, MemoryError):
         raise
@@ -102,8 +104,8 @@ def _checksum(tensors: dict[str, np.ndarray]) -> int:
     return checksum
 
 
-def _alone() -> ocp.Context:
-    context = ocp.Context()
-    context.multiprocessing.active_processes = {0}
-    context.array.saving.use_compression = False  # Weights hardly compress.
-    return context
+def _checkpointer() -> ocp.Checkpointer:
+    # Not Orbax's v1 interface, whose saves wait for every process whichever are said to be active.
+    alone = ocp.options.MultiprocessingOptions(active_processes={0})
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
