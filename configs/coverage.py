@@ -4,6 +4,15 @@ from ml_collections import ConfigDict
 
 from msed_jax import recipes
 
+# 60 forgeries are soon learnt by heart. Their originals, and pasting again, keep the network on the edit.
+_SMALL = {
+    "train_on_authentic": True,
+    "augment.paste": 0.7,
+    "loss.forged_weight": 8.0,
+    "train.epochs": 50,
+    "train.validate_every": 2,
+}
+
 
 def get_config(variant: str = "") -> ConfigDict:
-    return recipes.dataset_config("coverage", variant, small={"train.epochs": 150, "train.validate_every": 5})
+    return recipes.dataset_config("coverage", variant, small=_SMALL)

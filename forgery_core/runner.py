@@ -111,8 +111,8 @@ def _start(modes: Mapping[str, Mode], argv: list[str]) -> int | None:
         profile=given.profile,
         overrides=config_flags.get_override_values(given["config"]),
     )
-    compilation_cache.enable()
     cluster.join(given.coordinator, given.num_processes, given.process_id)
+    compilation_cache.enable()
     try:
         return modes[given.mode](given.config, options)
     except (UserError, OSError):

@@ -91,7 +91,8 @@ def _paste_again(
     scale = rng.uniform(0.7, 1.2)
     piece = piece.resize((math.ceil(scale * piece.width), math.ceil(scale * piece.height)))
     piece = piece.rotate(rng.uniform(-20, 20), Image.Resampling.BILINEAR, expand=True)
-    corner = int(rng.integers(photo.width)) - piece.width // 2, int(rng.integers(photo.height)) - piece.height // 2
+    left, top = rng.integers(photo.size).tolist()
+    corner = left - piece.width // 2, top - piece.height // 2
     photo.paste(piece, corner, piece)
     mask.paste(255, corner, piece)
     return photo, mask

@@ -36,13 +36,13 @@ class MSEDLocalizer:
     ) -> Float32[np.ndarray, "size size"]:
         state = self._idle.get()
         try:
-            return np.asarray(_probabilities(self._structure, state, window))
+            return np.asarray(window_probabilities(self._structure, state, window))
         finally:
             self._idle.put(state)
 
 
 @jax.jit(static_argnums=0)
-def _probabilities(
+def window_probabilities(
     structure: nnx.GraphDef[MSED], state: nnx.State, window: UInt8[Array, "size size 3"]
 ) -> Float[Array, "size size"]:
     return jax.nn.sigmoid(nnx.merge(structure, state)(window[None]).final[0])

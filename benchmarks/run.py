@@ -1,0 +1,107 @@
+"""Times the paper's network here and in PyTorch, turn by turn, and writes `benchmarks/out/results.json`."""
+
+import argparse
+import contextlib
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from benchmarks.worker import OURS, PEERS, Case
+
+OUTPUT = Path(__file__).parent / "out" / "results.json"
+
+_CASES = {
+    "cpu": {
+        "msed_train": Case("cpu", train=True, batch=4),
+        "msed_infer": Case("cpu", train=False, batch=1, repeats=3),
+    },
+    "gpu": {
+        "msed_train": Case("gpu", train=True, batch=4, repeats=20),
+        "msed_train_batch_32": Case("gpu", train=True, batch=32, repeats=5),
+        "msed_infer": Case("gpu", train=False, batch=1, repeats=50),
+    },
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", help="default: all for this hardware")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    # Asked in a child, so that this process holds none of a GPU's memory.
+    backend = subprocess.check_output(
+        [sys.executable, "-c", "import jax; print(jax.default_backend())"], text=True
+    )
+    cases = _CASES[backend.strip()]
+    if unknown := set(arguments.cases or ()) - cases.keys():
+        parser.error(f"no case {', '.join(unknown)}; this hardware has {', '.join(cases)}")
+    rows = []
+    for name in arguments.cases or cases:
+        rows.append(
+            _row(name, cases[name], _measure(cases[name], [OURS, *arguments.peers], arguments.rounds))
+        )
+        print(_describe(rows[-1]), flush=True)
+        OUTPUT.parent.mkdir(exist_ok=True)
+        OUTPUT.write_text(json.dumps(rows, indent=2) + "\n")
+
+
+def _measure(case: Case, sides: list[str], rounds: int) -> dict[str, dict[str, Any]]:
+    """Each side has its own process, for its own peak memory. Only one computes at a time."""
+    with contextlib.ExitStack() as stack:
+        workers, measured = {}, {}
+        for side in sides:
+            command = [sys.executable, "-m", "benchmarks.worker", side, json.dumps(case._asdict())]
+            workers[side] = stack.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            )
+            measured[side] = _ask(workers[side], "start") | {"seconds": []}
+        for _ in range(rounds):
+            for side, worker in workers.items():
+                measured[side]["seconds"].append(_ask(worker, "time")["seconds"])
+        return {side: measured[side] | _ask(worker, "finish") for side, worker in workers.items()}
+
+
+def _ask(worker: subprocess.Popen, request: str) -> dict[str, Any]:
+    print(request, file=worker.stdin, flush=True)
+    if not (answer := worker.stdout.readline()):
+        sys.exit(
+            f"The {worker.args[3]} side failed (exit code {worker.wait()}). --peers can leave a peer out."
+        )
+    return json.loads(answer)
+
+
+def _row(name: str, case: Case, sides: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    medians = {side: statistics.median(measured["seconds"]) for side, measured in sides.items()}
+    peer = min(medians.keys() - {OURS}, key=medians.__getitem__)
+    ours = sides[OURS]
+    return {
+        "case": name,
+        "ours_s": medians[OURS],
+        "peer": peer,
+        "peer_s": medians[peer],
+        "speedup": medians[peer] / medians[OURS],
+        "matrix_rate_share": ours["operations"] / medians[OURS] / ours["matrix_rate"],
+        "settings": case._asdict(),
+        "sides": sides,
+    }
+
+
+def _describe(row: dict[str, Any]) -> str:
+    lines = [
+        f"{row['case']}: {row['speedup']:.2f}x {row['peer']}, {row['matrix_rate_share']:.0%} of matrix rate"
+    ]
+    for side, measured in row["sides"].items():
+        seconds = measured["seconds"]
+        lines.append(
+            f"  {side:16}{statistics.median(seconds):8.3f} s ({min(seconds):.3f} to {max(seconds):.3f}), "
+            f"peak {measured['peak_bytes'] / 1e9:.2f} GB, first call {measured['first_call_s']:.0f} s"
+        )
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""One side of one benchmark case. `benchmarks.run` asks it to start, to time a turn, and to finish."""
+
+import importlib
+import json
+import os
+import resource
+import sys
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+OURS = "forgery-jax"
+PEERS = ("pytorch-eager", "torch.compile")
+SIZE = 512
+
+
+class Case(NamedTuple):
+    backend: str
+    train: bool
+    batch: int
+    repeats: int = 1
+    """Calls per turn, without waiting in between."""
+
+    def inputs(self) -> dict[str, np.ndarray]:
+        rng, shape = np.random.default_rng(0), (self.batch, SIZE, SIZE)
+        image = rng.integers(0, 256, (*shape, 3), np.uint8)
+        return {"image": image, "mask": rng.random(shape) < 0.1, "valid": np.ones(shape, bool)}
+
+
+def main(side: str, case: Case) -> None:
+    # Compilers print to stdout, which would garble the answers.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    module = importlib.import_module("benchmarks.jax_side" if side == OURS else "benchmarks.torch_side")
+    subject = module.Subject(case, side)
+
+    def seconds(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            subject.call()
+        subject.wait()
+        return (time.perf_counter() - start) / calls
+
+    for request in map(str.strip, sys.stdin):
+        if request == "start":
+            answer = {"first_call_s": seconds(1)}
+        elif request == "time":
+            answer = {"seconds": seconds(case.repeats)}
+        else:
+            resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+                1 if sys.platform == "darwin" else 1024
+            )
+            answer = {
+                "peak_bytes": resident if case.backend == "cpu" else subject.device_peak(),
+                **subject.facts(),
+            }
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Case(**json.loads(sys.argv[2])))
