@@ -84,5 +84,5 @@ $(DONE)/extra-%: $(DONE)/project
 
 # With pip, whose settings may point to a CPU build.
 $(DONE)/torch: $(DONE)/project
-	@echo "Installing PyTorch into .venv"
-	@$(call stamped,$(PIP_INSTALL) torch==2.13.0)
+	@echo "Installing PyTorch, torchvision and transformers into .venv"
+	@$(call stamped,$(PIP_INSTALL) torch torchvision timm transformers)

@@ -33,4 +33,4 @@ def measure(config: ConfigDict, options: runner.Options) -> None:
 
 
 if __name__ == "__main__":
-    runner.run({"measure": measure})
+    runner.run({"measure": measure}, "msed_jax")

@@ -1,11 +1,7 @@
 """Our side of a benchmark: the training loop's own step, and the localizer's own network call."""
 
-import os
 import time
 from typing import Any
-
-# The sides share a GPU, and by default JAX takes most of its memory at once.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 from flax import nnx

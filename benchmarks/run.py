@@ -1,4 +1,4 @@
-"""Times the paper's network here and in PyTorch, turn by turn, and writes `benchmarks/out/results.json`."""
+"""Times each network here and in PyTorch, turn by turn, and writes `benchmarks/out/results.json`."""
 
 import argparse
 import contextlib
@@ -6,6 +6,7 @@ import json
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,18 @@ from benchmarks.worker import OURS, PEERS, Case
 
 OUTPUT = Path(__file__).parent / "out" / "results.json"
 
+_DETECTORS = [model for model in PEERS if model != "msed"]
 _CASES = {
     "cpu": {
         "msed_train": Case("cpu", train=True, batch=4),
         "msed_infer": Case("cpu", train=False, batch=1, repeats=3),
+        **{f"{model}_infer": Case("cpu", model=model) for model in _DETECTORS},
     },
     "gpu": {
         "msed_train": Case("gpu", train=True, batch=4, repeats=20),
         "msed_train_batch_32": Case("gpu", train=True, batch=32, repeats=5),
         "msed_infer": Case("gpu", train=False, batch=1, repeats=50),
+        **{f"{model}_infer": Case("gpu", model=model, repeats=20) for model in _DETECTORS},
     },
 }
 
@@ -29,7 +33,9 @@ _CASES = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", help="default: all for this hardware")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument(
+        "--no_compile", action="store_true", help="leave torch.compile out, which saves minutes"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     # Asked in a child, so that this process holds none of a GPU's memory.
@@ -41,9 +47,10 @@ def main() -> None:
         parser.error(f"no case {', '.join(unknown)}; this hardware has {', '.join(cases)}")
     rows = []
     for name in arguments.cases or cases:
-        rows.append(
-            _row(name, cases[name], _measure(cases[name], [OURS, *arguments.peers], arguments.rounds))
-        )
+        peers = [
+            peer for peer in PEERS[cases[name].model] if not (arguments.no_compile and "compile" in peer)
+        ]
+        rows.append(_row(name, cases[name], _measure(cases[name], [OURS, *peers], arguments.rounds)))
         print(_describe(rows[-1]), flush=True)
         OUTPUT.parent.mkdir(exist_ok=True)
         OUTPUT.write_text(json.dumps(rows, indent=2) + "\n")
@@ -52,6 +59,11 @@ def main() -> None:
 def _measure(case: Case, sides: list[str], rounds: int) -> dict[str, dict[str, Any]]:
     """Each side has its own process, for its own peak memory. Only one computes at a time."""
     with contextlib.ExitStack() as stack:
+        if case.model.startswith("faster_rcnn"):
+            case = case._replace(weights=f"{stack.enter_context(tempfile.TemporaryDirectory())}/seeded.pth")
+            subprocess.check_call(
+                [sys.executable, "-m", "benchmarks.torch_detectors", case.model, case.weights]
+            )
         workers, measured = {}, {}
         for side in sides:
             command = [sys.executable, "-m", "benchmarks.worker", side, json.dumps(case._asdict())]
@@ -69,7 +81,7 @@ def _ask(worker: subprocess.Popen, request: str) -> dict[str, Any]:
     print(request, file=worker.stdin, flush=True)
     if not (answer := worker.stdout.readline()):
         sys.exit(
-            f"The {worker.args[3]} side failed (exit code {worker.wait()}). --peers can leave a peer out."
+            f"The {worker.args[3]} side failed (exit code {worker.wait()}). --cases can leave its case out."
         )
     return json.loads(answer)
 
@@ -78,22 +90,26 @@ def _row(name: str, case: Case, sides: dict[str, dict[str, Any]]) -> dict[str, A
     medians = {side: statistics.median(measured["seconds"]) for side, measured in sides.items()}
     peer = min(medians.keys() - {OURS}, key=medians.__getitem__)
     ours = sides[OURS]
+    rate = (
+        {"matrix_rate_share": ours["operations"] / medians[OURS] / ours["matrix_rate"]}
+        if case.model == "msed"
+        else {}
+    )
     return {
         "case": name,
         "ours_s": medians[OURS],
         "peer": peer,
         "peer_s": medians[peer],
         "speedup": medians[peer] / medians[OURS],
-        "matrix_rate_share": ours["operations"] / medians[OURS] / ours["matrix_rate"],
+        **rate,
         "settings": case._asdict(),
         "sides": sides,
     }
 
 
 def _describe(row: dict[str, Any]) -> str:
-    lines = [
-        f"{row['case']}: {row['speedup']:.2f}x {row['peer']}, {row['matrix_rate_share']:.0%} of matrix rate"
-    ]
+    rate = f", {row['matrix_rate_share']:.0%} of the matrix rate" if "matrix_rate_share" in row else ""
+    lines = [f"{row['case']}: {row['speedup']:.2f}x {row['peer']}{rate}"]
     for side, measured in row["sides"].items():
         seconds = measured["seconds"]
         lines.append(

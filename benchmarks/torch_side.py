@@ -16,6 +16,7 @@ class Subject:
         self._cache = tempfile.TemporaryDirectory()
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = self._cache.name
         torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = case.train  # Our inference is in full float32.
         self._case, self._device = case, "cpu" if case.backend == "cpu" else "cuda"
         self._inputs = {
             name: torch.from_numpy(array).to(self._device) for name, array in case.inputs().items()

@@ -9,18 +9,31 @@ import time
 from typing import NamedTuple
 
 import numpy as np
+import skimage.data
+from PIL import Image
 
 OURS = "forgery-jax"
-PEERS = ("pytorch-eager", "torch.compile")
+PEERS = {
+    "msed": ("pytorch-eager", "torch.compile"),
+    "faster_rcnn": ("torchvision",),
+    "faster_rcnn_v2": ("torchvision",),
+    "detr": ("transformers",),
+}
 SIZE = 512
 
 
 class Case(NamedTuple):
     backend: str
-    train: bool
-    batch: int
+    train: bool = False
+    batch: int = 1
     repeats: int = 1
     """Calls per turn, without waiting in between."""
+    model: str = "msed"
+    weights: str = ""
+
+    def photo(self) -> np.ndarray:
+        """At 640x480, the commonest size in COCO, which the detectors enlarge to 1066x800."""
+        return np.array(Image.fromarray(skimage.data.coffee()).resize((640, 480)))
 
     def inputs(self) -> dict[str, np.ndarray]:
         rng, shape = np.random.default_rng(0), (self.batch, SIZE, SIZE)
@@ -32,7 +45,10 @@ def main(side: str, case: Case) -> None:
     # Compilers print to stdout, which would garble the answers.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    module = importlib.import_module("benchmarks.jax_side" if side == OURS else "benchmarks.torch_side")
+    # The sides share a GPU, and by default JAX takes most of its memory at once.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    library, kind = "jax" if side == OURS else "torch", "side" if case.model == "msed" else "detectors"
+    module = importlib.import_module(f"benchmarks.{library}_{kind}")
     subject = module.Subject(case, side)
 
     def seconds(calls: int) -> float:

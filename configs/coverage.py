@@ -1,4 +1,9 @@
-"""TBD"""
+"""MSED on COVERAGE: 100 copy-moves among similar, genuine objects.
+
+python -m msed_jax.main --config=configs/coverage.py[:small|:smoke] --manual_dir=RAW
+
+`:small` takes about 20 minutes on two cores. `docs/results.md` has its scores.
+"""
 
 from ml_collections import ConfigDict
 
@@ -9,6 +14,7 @@ _SMALL = {
     "train_on_authentic": True,
     "augment.paste": 0.7,
     "loss.forged_weight": 8.0,
+    "initial_probability": 0.5,  # At that weight the classes balance.
     "train.epochs": 50,
     "train.validate_every": 2,
 }

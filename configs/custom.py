@@ -1,4 +1,9 @@
-"""TBD"""
+"""MSED on your own photos and masks. `docs/data.md` lists the layouts.
+
+python -m msed_jax.main --config=configs/custom.py:small --config.data.images=DIR --config.data.masks=DIR
+
+Run it with --mode=audit first, and look at the contact sheet.
+"""
 
 from ml_collections import ConfigDict
 

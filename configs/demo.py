@@ -1,4 +1,9 @@
-"""TBD"""
+"""A small MSED on generated forgeries, with nothing to download.
+
+python -m msed_jax.main --config=configs/demo.py[:smoke]
+
+It takes about 5 minutes on two cores. `docs/results.md` has its scores.
+"""
 
 from ml_collections import ConfigDict
 
@@ -15,9 +20,10 @@ _DEMO = recipes.SMALL | {
     "augment.max_scale": 1.0,
     "augment.turn": 1.0,
     "loss.forged_weight": 1.5,
+    "initial_probability": 0.1,
     "optimizer.learning_rate": 1e-3,
     "optimizer.head_rate": 1.0,
-    "train.epochs": 5,
+    "train.epochs": 3,
     "train.warmup_epochs": 0.3,
     "train_on_authentic": True,
 }

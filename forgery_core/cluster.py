@@ -20,6 +20,10 @@ _HEARTBEAT_SECONDS = 30
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 
 
+class SharedError(UserError):
+    """One that every process raises at the same point, so that they can end together."""
+
+
 def join(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
     """Connects to the other processes, if there are any. Must come before any other use of JAX."""
     if coordinator is None and (num_processes or 1) > 1:
@@ -53,9 +57,20 @@ def join(coordinator: str | None, num_processes: int | None, process_id: int | N
     )
 
 
+def connect() -> None:
+    """Opens the connections now. They time out if one process is late for the first exchange."""
+    on_each(lambda: None)
+    on_lead(lambda: None)
+
+
 def is_lead() -> bool:
     """Whether this is the one process that reads and writes the workdir."""
     return jax.process_index() == 0
+
+
+def require_one_process(mode: str) -> None:
+    if jax.process_count() > 1:
+        raise UserError(f"--mode={mode} runs in one process. Start it without a cluster.")
 
 
 def on_lead(work: Callable[[], T]) -> T:
@@ -82,7 +97,7 @@ def _attempt(work: Callable[[], T]) -> T | UserError:
     try:
         return work()
     except (UserError, OSError) as error:
-        return UserError(explain(error))
+        return SharedError(explain(error))
 
 
 def _encode(value: Any) -> np.ndarray:

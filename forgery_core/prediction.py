@@ -3,15 +3,15 @@
 import dataclasses
 import sys
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
 from forgery_core import images, levels, map_files, pictures
-from forgery_core.errors import UserError
 from forgery_core.localization import Localizer
+from forgery_core.photo_search import find_photos
 from forgery_core.prediction_folder import Line, PredictionFolder, picture_paths
 
 _LONGEST_JPEG_SIDE = 65500
@@ -41,7 +41,7 @@ def predict_files(localizer: Localizer, inputs: Sequence[Path], output: Path) ->
             output folder has other files in the way.
     """
     folder = PredictionFolder(Path(output))
-    names = folder.start(_find_photos([Path(path) for path in inputs], folder))
+    names = folder.start(find_photos([Path(path) for path in inputs], folder.owns))
     failed = []
     for photo, name in tqdm(names.items(), "Predicting", unit="photo"):
         try:
@@ -52,37 +52,11 @@ def predict_files(localizer: Localizer, inputs: Sequence[Path], output: Path) ->
             line = {"error": f"{photo}: {error}"}
         except MemoryError:
             line = {"error": f"{photo} is too large for the free memory. Crop it or scale it down."}
-        folder.append({"path": str(photo), **line})
+        folder.append(photo, line)
         if "error" in line:
             failed.append(line["error"])
             tqdm.write(f"Skipped: {line['error']}", file=sys.stderr)
     return PredictionReport(done=len(names) - len(failed), failed=failed)
-
-
-def _find_photos(inputs: Sequence[Path], folder: PredictionFolder) -> dict[Path, PurePosixPath]:
-    """Finds each photo once, with the relative path that its pictures are named after."""
-    if not inputs:
-        raise UserError("No input was given. Name a photo or a folder of photos.")
-    photos: dict[Path, tuple[Path, PurePosixPath]] = {}
-    for given in inputs:
-        if not given.exists():
-            raise UserError(f"The input {given} does not exist.")
-        if folder.owns(given):
-            raise UserError(f"The input {given} lies where predictions are written. Choose another output.")
-        if given.is_dir():
-            prefix = given.resolve().name if len(inputs) > 1 else ""
-            found = {
-                path: PurePosixPath(prefix, *path.relative_to(given).parts)
-                for path in images.find_images(given)
-                if not folder.owns(path)
-            }
-        else:
-            found = {given: PurePosixPath(given.name)}
-        if not found:
-            raise UserError(f"The folder {given} has no photos ({' '.join(sorted(images.SUFFIXES))}).")
-        for path, relative in found.items():
-            photos.setdefault(path.parent.resolve() / path.name, (path, relative))
-    return dict(photos.values())
 
 
 def _predict(localizer: Localizer, photo: Path, name: str, folder: PredictionFolder) -> Line:

@@ -1,6 +1,7 @@
 """The folder that predictions go to: what is in it, how it is named, and what may be replaced."""
 
 import collections
+import hashlib
 import itertools
 import json
 from collections.abc import Collection, Iterable, Mapping
@@ -55,10 +56,10 @@ class PredictionFolder:
         Args:
             photos: For each photo, the relative path that its name is made from.
         """
-        redone = {photo.resolve() for photo in photos}
+        redone = set(map(_origin, photos))
         kept = []
         for line in self._earlier:
-            if Path(line["path"]).resolve() in redone:
+            if line["origin"] in redone:
                 self.remove_pictures(line)
             else:
                 kept.append(line)
@@ -69,9 +70,10 @@ class PredictionFolder:
         taken = [PurePosixPath(*PurePosixPath(line["map"]).parts[1:]) for line in kept if "map" in line]
         return dict(zip(photos, _distinct_names(photos.values(), taken), strict=True))
 
-    def append(self, line: Line) -> None:
+    def append(self, photo: Path, line: Line) -> None:
+        line = {"version": FORMAT_VERSION, "path": str(photo), **line, "origin": _origin(photo)}
         with self._listing.open("a", encoding="utf-8") as listing:
-            listing.write(json.dumps({"version": FORMAT_VERSION, **line}) + "\n")
+            listing.write(json.dumps(line) + "\n")
 
     def remove_pictures(self, line: Line) -> None:
         for key in _PICTURES.keys() & line.keys():
@@ -81,13 +83,18 @@ class PredictionFolder:
     def _read_listing(self) -> list[Line]:
         try:
             lines = [json.loads(text) for text in self._listing.read_text(encoding="utf-8").splitlines()]
-            if all(line["version"] == FORMAT_VERSION and line["path"] for line in lines):
+            if all(line["version"] == FORMAT_VERSION and line["origin"] for line in lines):
                 return lines
         except (ValueError, KeyError, TypeError):
             pass
         raise UserError(
             f"{self._listing} is damaged or was written by another program. Choose another output."
         )
+
+
+def _origin(photo: Path) -> str:
+    """Tells photos apart whose relative paths are the same, without showing where they lie."""
+    return hashlib.sha256(bytes(photo.resolve())).hexdigest()[:16]
 
 
 def _distinct_names(paths: Collection[PurePosixPath], taken_maps: Iterable[PurePosixPath]) -> list[str]:

@@ -1,11 +1,13 @@
 """The flags that every task's command shares, and the start-up that comes before its mode."""
 
+import contextlib
 import dataclasses
 import difflib
+import gc
 import os
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,8 +15,11 @@ import jax
 from absl import app, flags, logging
 from ml_collections import ConfigDict, config_flags
 
-from forgery_core import cluster, command, compilation_cache, configs
-from forgery_core.errors import UserError
+from forgery_core import cluster, command, compilation_cache, configs, remote
+from forgery_core.errors import UserError, explain
+from forgery_core.weights import BEST_NAME
+
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,17 +33,35 @@ class Options:
     inputs: tuple[str, ...] = ()
     output: str | None = None
     profile: bool = False
+    workdir_is_default: bool = False
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """The `--config.KEY=VALUE` flags, by dotted key."""
+
+    def prediction_paths(self, output_form: str) -> tuple[list[Path], Path]:
+        """The inputs and the output of `--mode=predict`."""
+        cluster.require_one_process("predict")
+        if not self.inputs or not self.output:
+            raise UserError(f"--mode=predict needs --input=PHOTO_OR_FOLDER and --output={output_form}.")
+        if any(map(remote.is_remote, (*self.inputs, self.output))):
+            raise UserError("--input and --output must be on a disk. Copy the photos, or mount the bucket.")
+        return [Path(path).expanduser() for path in self.inputs], Path(self.output).expanduser()
+
+    def names_workdirs_best(self) -> bool:
+        """Whether `weights` is absent, or is just another way to name the workdir's best weights."""
+        root = Path(self.workdir).expanduser().resolve()
+        return Path(self.weights or root).expanduser().resolve() in (root, root / BEST_NAME)
 
 
 Mode = Callable[[ConfigDict, Options], int | None]
 
 
-def run(modes: Mapping[str, Mode]) -> NoReturn:
-    """Parses the command line, runs the chosen mode and exits with what it returns."""
+def run(modes: Mapping[str, Mode], task: str | None = None) -> NoReturn:
+    """Parses the command line, runs the chosen mode and exits with what it returns.
+
+    `task` is the package that a config must name as its `task`.
+    """
     _define_flags(list(modes))
-    command.run(lambda argv: _start(modes, argv), _parse)
+    command.run(lambda argv: _start(modes, task, argv), _parse)
 
 
 def _define_flags(modes: list[str]) -> None:
@@ -49,7 +72,7 @@ def _define_flags(modes: list[str]) -> None:
         "workdir": "Where a run keeps its files. Default: runs/CONFIG or runs/CONFIG-VARIANT.",
         "manual_dir": "The raw downloads. Default: $FORGERY_MANUAL_DIR, else TFDS's manual folder.",
         "data_dir": "Where prepared datasets are kept. Default: TFDS's folder.",
-        "weights": "A .safetensors file or a workdir to evaluate, predict with or fine-tune from.",
+        "weights": "A weights file or a workdir to evaluate, predict with or fine-tune from.",
         "output": "Where predictions go.",
         "coordinator": "For several processes: process 0's HOST:PORT, or 'auto' to detect a cluster.",
     }.items():
@@ -92,12 +115,14 @@ def _check_keys(config_name: str, arguments: list[str]) -> None:
             raise UserError(f"The config has no setting {key}. {advice}")
 
 
-def _start(modes: Mapping[str, Mode], argv: list[str]) -> int | None:
+def _start(modes: Mapping[str, Mode], task: str | None, argv: list[str]) -> int | None:
     given = flags.FLAGS
     if len(argv) > 1:
         raise UserError(f"Unexpected argument {argv[1]!r}. Flags are written --name=value; see --help.")
     if given.mode != "predict" and (given.input or given.output):
         raise UserError("--input and --output are for --mode=predict.")
+    if (intended := given.config.get("task", task)) != task:
+        raise UserError(f"This config is for another command: python -m {intended}.main")
     if not given["verbosity"].present:
         logging.set_verbosity(logging.WARNING)
     path, _, variant = config_flags.get_config_filename(given["config"]).partition(":")
@@ -109,19 +134,39 @@ def _start(modes: Mapping[str, Mode], argv: list[str]) -> int | None:
         inputs=tuple(given.input),
         output=given.output,
         profile=given.profile,
+        workdir_is_default=not given.workdir,
         overrides=config_flags.get_override_values(given["config"]),
     )
     cluster.join(given.coordinator, given.num_processes, given.process_id)
     compilation_cache.enable()
+    # Tracing makes many objects, and each full collection would walk all that the imports made.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    cluster.connect()
     try:
-        return modes[given.mode](given.config, options)
-    except (UserError, OSError):
-        raise
-    except Exception:
-        if jax.process_count() == 1:
+        with _memory_explained():
+            return modes[given.mode](given.config, options)
+    except Exception as error:
+        if jax.process_count() == 1 or isinstance(error, cluster.SharedError):
             raise
+        if isinstance(error, UserError | OSError):
+            message = explain(error)
+        else:
+            traceback.print_exc()
+            message = "this process or another one failed. Run the same command to resume."
+        print(f"Error: {message}", file=sys.stderr, flush=True)
         # A normal exit would wait for the other processes, which may be dead or waiting for this one.
-        traceback.print_exc()
-        print("Error: this process or another one failed. Run the same command to resume.", file=sys.stderr)
-        sys.stderr.flush()
         os._exit(1)
+
+
+@contextlib.contextmanager
+def _memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise UserError(
+            f"The device is out of memory ({str(error).splitlines()[0]}). To train with less, raise "
+            "--config.train.accumulate, set --config.compute.remat=True, or use a smaller batch."
+        ) from error

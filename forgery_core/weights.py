@@ -56,16 +56,21 @@ def filled(template: Model, tensors: Mapping[str, Any]) -> Model:
 def assign(model: nnx.Module, tensors: Mapping[str, Any]) -> None:
     """Fills a model, which may be abstract. Missing, surplus and misshapen tensors are errors."""
     variables = _variables(model)
-    shared = variables.keys() & tensors.keys()
-    problems = {
-        "missing": variables.keys() - shared,
-        "surplus": tensors.keys() - shared,
-        "of another shape": {name for name in shared if tensors[name].shape != variables[name].shape},
-    }
-    if found := [f"{len(names)} {kind}, such as {min(names)}" for kind, names in problems.items() if names]:
-        raise UserError(f"The weights do not fit the network. Tensors: {'; '.join(found)}.")
+    check_fit(*({name: value.shape for name, value in named.items()} for named in (variables, tensors)))
     for name, variable in variables.items():
         variable.set_value(jnp.asarray(tensors[name], variable.dtype))
+
+
+def check_fit(expected: Mapping[str, tuple[int, ...]], found: Mapping[str, tuple[int, ...]]) -> None:
+    """Compares shapes by name."""
+    shared = expected.keys() & found.keys()
+    kinds = {
+        "missing": expected.keys() - shared,
+        "surplus": found.keys() - shared,
+        "of another shape": {name for name in shared if found[name] != expected[name]},
+    }
+    if problems := [f"{len(names)} {kind}, such as {min(names)}" for kind, names in kinds.items() if names]:
+        raise UserError(f"The weights do not fit the network. Tensors: {'; '.join(problems)}.")
 
 
 def save(path: Path, weights: Weights) -> None:
@@ -75,20 +80,28 @@ def save(path: Path, weights: Weights) -> None:
     write_whole(path, safetensors.numpy.save(tensors, {_HEADER_KEY: header}))
 
 
+class NoWeightsError(UserError):
+    """A location that holds none."""
+
+
 def locate(location: str | Path) -> Path:
     """A file itself, or a workdir's best weights, or its latest if it has not been validated yet."""
     for name in ("", BEST_NAME, LAST_NAME):
         if not remote.is_remote(location):
             path = Path(location, name).expanduser()
-        elif bool(name) != str(location).endswith(".safetensors"):
+        elif bool(name) != str(location).endswith((".safetensors", ".pth", ".pt")):
             path = remote.cached(f"{location}/{name}")
         else:
             continue
         if path.is_file():
             return path
-    raise UserError(
+    raise NoWeightsError(
         f"There are no weights in {location}. Train first, or name a weights file or workdir with --weights."
     )
+
+
+class ForeignWeightsError(UserError):
+    """A .safetensors file with no description."""
 
 
 def load(path: Path) -> Weights:
@@ -108,7 +121,9 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             if _HEADER_KEY not in metadata:
-                raise UserError(f"{path} was not written by forgery-jax. Give a workdir or a file from one.")
+                raise ForeignWeightsError(
+                    f"{path} was not written by forgery-jax. Give a workdir or a file from one."
+                )
             header = json.loads(metadata[_HEADER_KEY])
             check_version(path, header["format_version"], FORMAT_VERSION)
             yield file, header["description"]

@@ -2,11 +2,11 @@
 
 import concurrent.futures
 import dataclasses
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from forgery_core.images import ImageError, read_image
+from forgery_data import fingerprints
 from forgery_data.mask_rules import MaskError, MaskRule, WhiteIsForged
 from forgery_data.source import Finding, Remarks, Sample, Split
 
@@ -79,14 +79,5 @@ def _without_folders(message: str, entry: Entry) -> str:
 
 
 def _entry_identity(entry: Entry) -> list[str]:
-    mask = [] if entry.mask is None else [_content_digest(entry.mask), repr(entry.rule)]
-    return [entry.name, entry.host, entry.split, entry.kind, _content_digest(entry.image), *mask]
-
-
-def _content_digest(path: Path) -> str:
-    """Contents, since sizes and dates miss some edits and change with a mere copy."""
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return "unreadable"  # The file is excluded, by name, when it is checked.
+    mask = [] if entry.mask is None else [fingerprints.of_file(entry.mask), repr(entry.rule)]
+    return [entry.name, entry.host, entry.split, entry.kind, fingerprints.of_file(entry.image), *mask]

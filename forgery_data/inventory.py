@@ -70,10 +70,10 @@ class Inventory:
         return {name: rows for name, rows in sorted(groups.items()) if len({row.split for row in rows}) > 1}
 
 
-def findings_notes(heading: str, findings: list[Finding]) -> list[str]:
+def findings_notes(heading: str, findings: list[Finding], rest: str = ", which the audit lists") -> list[str]:
     """A note that names the first few findings, or no note if there are none."""
     if not findings:
         return []
     named = "; ".join(f"{finding.file} ({finding.reason})" for finding in findings[:_NAMED_IN_A_NOTE])
     unnamed = len(findings) - _NAMED_IN_A_NOTE
-    return [f"{heading}: {named}" + (f"; and {unnamed} more, which the audit lists." if unnamed > 0 else ".")]
+    return [f"{heading}: {named}" + (f"; and {unnamed} more{rest}." if unnamed > 0 else ".")]

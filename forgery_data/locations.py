@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from forgery_core import remote
+from forgery_core.errors import UserError
 
 
 def prepared_root(data_dir: str | None) -> Path:
@@ -21,3 +22,15 @@ def manual_root(manual_dir: str | None, data_dir: str | None = None) -> Path:
     return (
         Path(chosen).expanduser().absolute() if chosen else prepared_root(data_dir) / "downloads" / "manual"
     )
+
+
+def locate(setting: str, given: str, manual_dir: Path, advice: str = "") -> Path:
+    """A relative path in `--config.data` starts at the current folder or, failing that, at `manual_dir`."""
+    path = Path(given).expanduser()
+    places = dict.fromkeys([path.absolute(), manual_dir / path])
+    found = next((place for place in places if place.exists()), None)
+    if found is None:
+        raise UserError(
+            f"Nothing is at {' or '.join(map(str, places))}. Correct --config.data.{setting}.{advice}"
+        )
+    return found

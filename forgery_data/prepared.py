@@ -1,22 +1,19 @@
 """Datasets ready for training and evaluation."""
 
 import dataclasses
-import functools
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
 import tensorflow_datasets as tfds
 
-from forgery_core import cluster, remote
 from forgery_core.errors import UserError
 from forgery_core.images import read_image, read_mask
 from forgery_core.localization import Example
-from forgery_data.builder import prepare
+from forgery_data import fingerprints, store
+from forgery_data.builder import Forgery
 from forgery_data.inventory import findings_notes
-from forgery_data.locations import manual_root, prepared_root
+from forgery_data.locations import manual_root
 from forgery_data.registry import open_source
 from forgery_data.source import SPLITS
 from forgery_data.spec import DataSpec
@@ -77,9 +74,8 @@ class PreparedDataset:
 def load(spec: DataSpec, *, manual_dir: str | None, data_dir: str | None) -> PreparedDataset:
     """Reads the raw files' names and contents, and prepares them unless exactly these already are."""
     source = open_source(spec, manual_root(manual_dir, data_dir))
-    fingerprint = hashlib.sha256(json.dumps([spec.name, source.identity()]).encode()).hexdigest()[:16]
-    shared = data_dir if data_dir and remote.is_remote(data_dir) else None
-    builder = prepare(source, f"{spec.name}_{fingerprint}", prepared_root(data_dir), shared)
+    fingerprint = fingerprints.of_json([spec.name, source.identity()])
+    builder = store.prepare(Forgery, source, f"{spec.name}_{fingerprint}", data_dir)
     # TFDS's decoder misreads palette and RGBA files, and knows no HEIC.
     undecoded = {"image": tfds.decode.SkipDecoding(), "mask": tfds.decode.SkipDecoding()}
     metadata = builder.info.metadata
@@ -88,12 +84,3 @@ def load(spec: DataSpec, *, manual_dir: str | None, data_dir: str | None) -> Pre
     return PreparedDataset(
         spec, fingerprint, notes, builder.as_data_source(decoders=undecoded), metadata["forged"]
     )
-
-
-def load_everywhere(spec: DataSpec, *, manual_dir: str | None, data_dir: str | None) -> PreparedDataset:
-    """`load` for every process of a run. The lead goes first, so that a shared folder is prepared once."""
-    dataset = functools.cache(lambda: load(spec, manual_dir=manual_dir, data_dir=data_dir))
-    cluster.on_lead(lambda: dataset().fingerprint)
-    if len(set(cluster.on_each(lambda: dataset().fingerprint))) > 1:
-        raise UserError("The hosts have different copies of the dataset. Give them all the same files.")
-    return dataset()

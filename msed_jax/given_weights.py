@@ -5,9 +5,9 @@ import dataclasses
 from ml_collections import ConfigDict
 
 from forgery_core import cluster, configs, weights
+from forgery_core.compute import Compute
 from forgery_core.errors import UserError
 from forgery_core.runner import Options
-from msed_jax.compute import Compute
 from msed_jax.localizer import MSEDLocalizer, abstract_model, read_description
 
 

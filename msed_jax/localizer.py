@@ -1,7 +1,6 @@
 """MSED as a function from a photo to its probability map."""
 
 import dataclasses
-import queue
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Float32, UInt8
 from forgery_core import configs, weights
 from forgery_core.errors import UserError
 from forgery_core.framing import Framing, localize
+from forgery_core.replicas import Replicas
 from msed_jax.model import MSED, Architecture
 
 _MODEL = "msed"
@@ -23,10 +23,7 @@ class MSEDLocalizer:
 
     def __init__(self, model: MSED, framing: Framing) -> None:
         self.framing = framing
-        self._structure, state = nnx.split(model)
-        self._idle: queue.SimpleQueue[nnx.State] = queue.SimpleQueue()
-        for device in jax.local_devices():
-            self._idle.put(jax.device_put(state, device))
+        self._replicas = Replicas(model)
 
     def __call__(self, image: UInt8[np.ndarray, "height width 3"], /) -> Float32[np.ndarray, "height width"]:
         return localize(image, self.framing, self._network)
@@ -34,18 +31,16 @@ class MSEDLocalizer:
     def _network(
         self, window: UInt8[np.ndarray, "size size 3"], valid: Bool[np.ndarray, "size size"]
     ) -> Float32[np.ndarray, "size size"]:
-        state = self._idle.get()
-        try:
-            return np.asarray(window_probabilities(self._structure, state, window))
-        finally:
-            self._idle.put(state)
+        return self._replicas.run(window_probabilities, window)
 
 
 @jax.jit(static_argnums=0)
 def window_probabilities(
     structure: nnx.GraphDef[MSED], state: nnx.State, window: UInt8[Array, "size size 3"]
 ) -> Float[Array, "size size"]:
-    return jax.nn.sigmoid(nnx.merge(structure, state)(window[None]).final[0])
+    # An accelerator's default precision would give other maps than a CPU does.
+    with jax.default_matmul_precision("highest"):
+        return jax.nn.sigmoid(nnx.merge(structure, state)(window[None]).final[0])
 
 
 def load_localizer(path: str | Path) -> MSEDLocalizer:

@@ -7,4 +7,7 @@ from forgery_core import runner
 from msed_jax import modes
 
 if __name__ == "__main__":
-    runner.run({"train": modes.train, "eval": modes.evaluate, "predict": modes.predict, "audit": modes.audit})
+    runner.run(
+        {"train": modes.train, "eval": modes.evaluate, "predict": modes.predict, "audit": modes.audit},
+        "msed_jax",
+    )

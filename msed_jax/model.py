@@ -1,15 +1,15 @@
 """MSED (Yu, Zhou and Li, 2021): a dilated ResNet, ASPP, a decoder and three supervised heads."""
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray, Real
 
-from forgery_core.backbones.resnet import BLOCKS_PER_STAGE, ResNet
+from forgery_core.backbones.resnet import BLOCKS_PER_STAGE, PIXEL_MEAN, PIXEL_STD, ResNet, standardize
 from forgery_core.errors import UserError
 from forgery_core.layers.conv import Conv, ConvMethod
 from forgery_core.layers.conv_norm import ConvNorm
@@ -27,8 +27,8 @@ class Architecture:
     output_stride: int = 8
     width: int = 256
     """Channels of each ASPP branch and of the decoder."""
-    pixel_mean: tuple[float, ...] = (123.675, 116.28, 103.53)
-    pixel_std: tuple[float, ...] = (58.395, 57.12, 57.375)
+    pixel_mean: tuple[float, ...] = PIXEL_MEAN
+    pixel_std: tuple[float, ...] = PIXEL_STD
 
     def __post_init__(self) -> None:
         if self.depth not in BLOCKS_PER_STAGE:
@@ -94,13 +94,22 @@ class MSED(nnx.Module):
         )
         self.encoder_head, self.decoder_head, self.final_head = head(width), head(joined), head(width)
 
+    def start_at(self, probability: float) -> None:
+        """Sets the heads' biases to this guess.
+
+        If they start too high, every feature learns to vote against forgery, and since features cannot
+        be negative, no pixel can then rise above the bias.
+        """
+        for head in (self.encoder_head, self.decoder_head, self.final_head):
+            head.bias = nnx.Param(jnp.full(1, math.log(probability / (1 - probability))))
+
     def __call__(
         self, images: Real[Array, "n h w 3"], *, train: bool = False, dropout_key: PRNGKeyArray | None = None
     ) -> Logits:
         """`train` uses and tracks the batch's statistics. Dropout applies when it has a key."""
         keys = [None] * 3 if dropout_key is None else list(jax.random.split(dropout_key, 3))
-        mean, std = np.array([self.architecture.pixel_mean, self.architecture.pixel_std], np.float32)
-        features = self.backbone(((images - mean) / std).astype(self.dtype), train=train)
+        pixels = standardize(images, self.architecture.pixel_mean, self.architecture.pixel_std)
+        features = self.backbone(pixels.astype(self.dtype), train=train)
         encoded = dropout(self.aspp(features[-1], train=train), 0.5, keys[0])
 
         low_level = self.low_level(features[0], train=train)

@@ -1,21 +1,21 @@
 """What `msed_jax.main` does in each mode."""
 
 import dataclasses
-from pathlib import Path
 
 import jax
 from ml_collections import ConfigDict
 
-from forgery_core import cluster, configs, remote, weights
+from forgery_core import cluster, configs, weights
+from forgery_core.compute import Compute
 from forgery_core.errors import UserError
 from forgery_core.prediction import predict_files
 from forgery_core.runner import Options
 from forgery_core.training import console, loop, workdir
 from forgery_core.training.plan import TrainSettings, global_batch
 from forgery_data import audit as auditing
-from forgery_data.prepared import PreparedDataset, load_everywhere
+from forgery_data.fingerprints import same_everywhere
+from forgery_data.prepared import PreparedDataset, load
 from forgery_data.spec import DataSpec
-from msed_jax.compute import Compute
 from msed_jax.given_weights import make_localizer, open_weights
 from msed_jax.report import report_test
 from msed_jax.task import make_task
@@ -62,28 +62,20 @@ def train(config: ConfigDict, options: Options) -> int | None:
 def evaluate(config: ConfigDict, options: Options) -> None:
     stored = open_weights(config, options)
     dataset = _open_dataset(config, options, needed=("test",))
-    root = Path(options.workdir).expanduser().resolve()
-    is_best = Path(options.weights or root).expanduser().resolve() in (root, root / weights.BEST_NAME)
-    report_test(
-        stored, make_localizer(stored, config, options), dataset, options.workdir, workdirs_best=is_best
-    )
+    localizer = make_localizer(stored, config, options)
+    report_test(stored, localizer, dataset, options.workdir, workdirs_best=options.names_workdirs_best())
 
 
 def predict(config: ConfigDict, options: Options) -> int:
-    _require_one_process("predict")
-    if not options.inputs or not options.output:
-        raise UserError("--mode=predict needs --input=PHOTO_OR_FOLDER and --output=FOLDER.")
-    if any(map(remote.is_remote, (*options.inputs, options.output))):
-        raise UserError("--input and --output must be on a disk. Copy the photos, or mount the bucket.")
+    inputs, output = options.prediction_paths("FOLDER")
     localizer = make_localizer(open_weights(config, options), config, options)
-    inputs, output = [Path(path).expanduser() for path in options.inputs], Path(options.output).expanduser()
     report = predict_files(localizer, inputs, output)
     console.say(f"Predicted on {report.done} photo(s) and skipped {len(report.failed)}. See {output}")
     return 1 if report.failed else 0
 
 
 def audit(config: ConfigDict, options: Options) -> None:
-    _require_one_process("audit")
+    cluster.require_one_process("audit")
     spec = configs.build(DataSpec, config.data)
     with workdir.visit(options.workdir) as folder:
         text = auditing.audit(
@@ -94,15 +86,10 @@ def audit(config: ConfigDict, options: Options) -> None:
 
 def _open_dataset(config: ConfigDict, options: Options, needed: tuple[str, ...]) -> PreparedDataset:
     spec = configs.build(DataSpec, config.data)
-    dataset = load_everywhere(spec, manual_dir=options.manual_dir, data_dir=options.data_dir)
+    dataset = same_everywhere(lambda: load(spec, manual_dir=options.manual_dir, data_dir=options.data_dir))
     for split in needed:
         if not dataset.split(split, authentic=False):
             notes = " ".join(dataset.notes)
             raise UserError(f"The {split} split has no forgeries. {notes} --mode=audit shows what was found.")
     console.say("\n".join(dataset.notes))
     return dataset
-
-
-def _require_one_process(mode: str) -> None:
-    if jax.process_count() > 1:
-        raise UserError(f"--mode={mode} runs in one process. Start it without a cluster.")

@@ -6,12 +6,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from forgery_core import configs
+from forgery_core.compute import Compute
 from forgery_core.framing import Framing
 from forgery_core.training.optimizer import OptimizerSettings
 from forgery_core.training.plan import TrainSettings
 from forgery_data.spec import DataSpec
 from msed_jax.augment import Augmentation
-from msed_jax.compute import Compute
 from msed_jax.model import Architecture
 
 SMALL = {
@@ -19,6 +19,7 @@ SMALL = {
     "model.output_stride": 16,
     "model.width": 128,
     "imagenet": True,
+    "initial_probability": 0.15,
     "framing.size": 256,
     "augment.min_scale": 0.7,
     "augment.max_scale": 1.5,
@@ -49,9 +50,11 @@ def paper_recipe(dataset: str) -> ConfigDict:
     """`docs/model.md` gives the reason for each value."""
     return ConfigDict(
         {
+            "task": "msed_jax",
             "data": configs.section(DataSpec(dataset)),
             "model": configs.section(Architecture()),
             "imagenet": False,
+            "initial_probability": 0.5,
             "framing": configs.section(Framing("resize", 512)),
             "augment": configs.section(Augmentation()),
             "loss": {"multi_supervision": True, "forged_weight": 1.0},
@@ -63,7 +66,7 @@ def paper_recipe(dataset: str) -> ConfigDict:
             "train_on_authentic": False,
             "select_on": "validation",
         }
-    )
+    ).lock()
 
 
 def dataset_config(dataset: str, variant: str, small: Mapping[str, Any]) -> ConfigDict:

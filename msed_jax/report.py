@@ -42,12 +42,24 @@ def report_test(
         shown = dataset.split("test", authentic=False) or dataset.split("test")
         sheet = sample_sheet(localizer, shown, _SHOWN)
         with workdir.visit(location) as folder:
-            path = folder.shown(results.store(folder, report, tally, sheet, own=own))
-        print("\n".join([results.summarize(report["test"]), *report["notes"], f"Wrote {path}"]))
+            details = {"test_scores.csv": tally.write_table}
+            path = folder.shown(results.store(folder, report, details, sheet, own=own))
+        print("\n".join([_summarize(report["test"]), *report["notes"], f"Wrote {path}"]))
         if warning := collapse_warning(report["test"]):
             console.warn(warning)
 
     cluster.on_lead(publish)
+
+
+def _summarize(scores: dict[str, Any]) -> str:
+    """The headline scores, for a terminal."""
+    lines = [f"Test scores on {scores['images']} forged and {scores['authentic_images']} authentic images:"]
+    for name in ("f1", "auc", "f1_pooled", "auc_pooled", "iou", "mcc", "f1_all_forged", "false_alarm_rate"):
+        if scores[name] is not None:
+            interval = scores["intervals"].get(name)
+            spread = f"  (95% interval {interval[0]:.3f} to {interval[1]:.3f})" if interval else ""
+            lines.append(f"  {name:17}{scores[name]:.3f}{spread}")
+    return "\n".join(lines)
 
 
 def _leak_notes(description: Mapping[str, Any], tested: Mapping[str, str]) -> list[str]:

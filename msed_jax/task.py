@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from forgery_core import cluster, configs, weights
 from forgery_core.backbones.imagenet import load_imagenet
 from forgery_core.cluster_evaluation import evaluate_everywhere, sample_sheet
+from forgery_core.compute import Compute
 from forgery_core.errors import UserError, require_at_least
 from forgery_core.framing import Framing
 from forgery_core.levels import InvalidMapError
@@ -18,7 +19,6 @@ from forgery_core.localization import Example
 from forgery_core.training.optimizer import OptimizerSettings, make_optimizer
 from forgery_core.training.task import Batch, Metrics, Task, Validation
 from msed_jax.augment import Augmentation, training_window
-from msed_jax.compute import Compute
 from msed_jax.localizer import MSEDLocalizer, abstract_model, describe
 from msed_jax.loss import msed_loss
 from msed_jax.model import MSED, Architecture
@@ -40,12 +40,15 @@ def make_task(
     architecture, framing = configs.build(Architecture, config.model), configs.build(Framing, config.framing)
     compute = configs.build(Compute, config.compute)
     require_at_least("loss.forged_weight", config.loss.forged_weight, 0)
+    if not 0 < config.initial_probability < 1:
+        raise UserError(f"initial_probability must be between 0 and 1, not {config.initial_probability}.")
     for_evaluation = abstract_model(architecture, method=compute.convolution)
 
     def initial_tensors() -> Mapping[str, Any]:
         if start is not None:
             return weights.tensors_of(weights.filled(for_evaluation, start))
         model = MSED(architecture, rngs=nnx.Rngs(config.train.seed))
+        model.start_at(config.initial_probability)
         if config.imagenet:
             load_imagenet(model.backbone)
         return weights.tensors_of(model)
@@ -60,6 +63,8 @@ def make_task(
             scores = evaluate_everywhere(localizer, validation).summary()
         except InvalidMapError as error:
             raise UserError(f"Training has diverged ({error}). Lower the learning rate.") from error
+        if scores["auc"] is None:
+            raise UserError("Every validation mask is wholly forged, so there is no AUC. Check the masks.")
         picture = sample_sheet(localizer, validation, _SHOWN) if cluster.is_lead() else None
         return Validation(
             scores["auc"], {name: scores[name] for name in _LOGGED}, picture, collapse_warning(scores)
@@ -84,6 +89,6 @@ def collapse_warning(scores: Mapping[str, Any]) -> str | None:
         return None
     return (
         f"The model predicts an empty mask for {scores['empty_share']:.0%} of the forged images. If that "
-        "lasts, it has collapsed: train longer, set --config.imagenet=True or raise "
-        "--config.loss.forged_weight."
+        "lasts, it has collapsed: train longer, set --config.imagenet=True, raise "
+        "--config.loss.forged_weight or lower --config.initial_probability."
     )

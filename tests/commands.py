@@ -26,9 +26,9 @@ class Process(subprocess.Popen):
         command = [sys.executable, "-m", module, *map(str, flags)]
         super().__init__(command, stdout=self._log, stderr=self._log, cwd=cwd, env=os.environ | settings)
 
-    def finish(self, expected_code=0):
+    def finish(self, expected_code=0, within=_PATIENCE_SECONDS):
         """Returns all that the process printed. A code of None accepts any failure."""
-        code = self.wait(_PATIENCE_SECONDS)
+        code = self.wait(within)
         self._log.seek(0)
         output = self._log.read()
         assert code != 0 if expected_code is None else code == expected_code, output

@@ -1,13 +1,26 @@
 """ResNet (He et al., 2016), optionally dilated to keep its last stages at a higher resolution."""
 
+import functools
+
+import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Real
 
 from forgery_core.layers.conv import ConvMethod
 from forgery_core.layers.conv_norm import ConvNorm
+from forgery_core.layers.extents import Extents, blank_outside, strided
 from forgery_core.layers.patches import max_pool
 
 BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+# Of ImageNet's photos, as RGB in 0..255.
+PIXEL_MEAN = (123.675, 116.28, 103.53)
+PIXEL_STD = (58.395, 57.12, 57.375)
+
+
+def standardize(
+    images: Real[Array, "n h w 3"], mean: tuple[float, ...] = PIXEL_MEAN, std: tuple[float, ...] = PIXEL_STD
+) -> Float[Array, "n h w 3"]:
+    return (images - np.array(mean, np.float32)) / np.array(std, np.float32)
 
 
 class Block(nnx.Module):
@@ -30,7 +43,7 @@ class Block(nnx.Module):
         def unit(inputs: int, outputs: int, size: int, stride: int = 1, dilation: int = 1) -> ConvNorm:
             return ConvNorm(inputs, outputs, size, stride=stride, dilation=dilation, method=method, rngs=rngs)
 
-        self.outputs = 4 * width if bottleneck else width
+        self.outputs, self.stride = 4 * width if bottleneck else width, stride
         if bottleneck:
             units = [
                 unit(inputs, width, 1),
@@ -42,12 +55,15 @@ class Block(nnx.Module):
         self.units = nnx.List(units)
         self.shortcut = unit(inputs, self.outputs, 1, stride) if inputs != self.outputs else None
 
-    def __call__(self, x: Float[Array, "n h w in"], *, train: bool) -> Float[Array, "n h2 w2 out"]:
+    def __call__(
+        self, x: Float[Array, "n h w in"], extents: Extents | None, train: bool
+    ) -> Float[Array, "n h2 w2 out"]:
         shortcut = x if self.shortcut is None else self.shortcut(x, train=train, relu=False)
-        *leading, last = self.units
-        for unit in leading:
-            x = unit(x, train=train)
-        return last(x, train=train, shortcut=shortcut)
+        for unit in self.units:
+            if extents is not None and unit.conv.kernel.shape[0] > 1:
+                x, extents = blank_outside(x, extents), strided(extents, unit.conv.stride)
+            x = unit(x, train=train, shortcut=shortcut if unit is self.units[-1] else None)
+        return x
 
 
 class ResNet(nnx.Module):
@@ -88,17 +104,24 @@ class ResNet(nnx.Module):
         self.channels = tuple(stage[-1].outputs for stage in self.stages)
 
     def __call__(
-        self, images: Float[Array, "n h w 3"], *, train: bool = False
+        self, images: Float[Array, "n h w 3"], extents: Extents | None = None, *, train: bool = False
     ) -> list[Float[Array, "n _ _ _"]]:
-        x = max_pool(self.stem(images, train=train))
+        """Within `extents`, the features are those of images cut to them. Outside they mean nothing."""
+
+        def extents_at(stride: int) -> Extents | None:
+            return None if extents is None else strided(extents, stride)
+
+        x = self.stem(blank_outside(images, extents), train=train)
+        x, stride = max_pool(blank_outside(x, extents_at(2))), 4
         features = []
         for stage in self.stages:
             for block in stage:
-                x = _rematerialised(block, x) if self.remat and train else block(x, train=train)
+                x = (_rematerialised if self.remat else Block.__call__)(block, x, extents_at(stride), train)
+                stride *= block.stride
             features.append(x)
         return features
 
 
-@nnx.remat
-def _rematerialised(block: Block, x: Float[Array, "n h w in"]) -> Float[Array, "n h2 w2 out"]:
-    return block(x, train=True)
+@functools.partial(nnx.remat, static_argnums=3)
+def _rematerialised(block: Block, x: Array, extents: Extents | None, train: bool) -> Array:
+    return block(x, extents, train)

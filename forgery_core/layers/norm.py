@@ -26,6 +26,7 @@ class BatchNorm(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(channels))
         self.mean = nnx.BatchStat(jnp.zeros(channels))
         self.var = nnx.BatchStat(jnp.ones(channels))
+        self.epsilon = _EPSILON
 
     def __call__(
         self,
@@ -43,18 +44,23 @@ class BatchNorm(nnx.Module):
         if not train or count == 1:
             y = _apply(rows, self.mean[...], self.gain(self.var[...]), bias, shortcut, relu)
         else:
-            y, mean, var = _normalize(rows, scale, bias, shortcut, relu)
+            y, mean, var = _normalize(rows, scale, bias, shortcut, relu, self.epsilon)
             self.track(mean, var, count)
         return y.reshape(x.shape)
 
     def gain(self, var: Float[Array, " c"]) -> Float[Array, " c"]:
-        return self.scale[...] * lax.rsqrt(var + _EPSILON)
+        return self.scale[...] * lax.rsqrt(var + self.epsilon)
 
     def track(self, mean: Float[Array, " c"], var: Float[Array, " c"], count: int) -> None:
         """Moves the running statistics towards those of `count` values."""
-        mean, unbiased = lax.stop_gradient((mean, var * (count / (count - 1))))
-        self.mean[...] = _MOMENTUM * self.mean[...] + (1 - _MOMENTUM) * mean
-        self.var[...] = _MOMENTUM * self.var[...] + (1 - _MOMENTUM) * unbiased
+        self.mean.set_value(_follow(self.mean.get_value(), mean, 1.0))
+        self.var.set_value(_follow(self.var.get_value(), var, count / (count - 1)))
+
+
+# Jitted so that the many layers of one width are traced once.
+@functools.partial(jax.jit, static_argnums=2)
+def _follow(running: Array, measured: Array, correction: float) -> Array:
+    return _MOMENTUM * running + (1 - _MOMENTUM) * lax.stop_gradient(measured * correction)
 
 
 def activate(y: Array, shortcut: Array | None, relu: bool) -> Array:
@@ -76,26 +82,30 @@ def _centred_dot(x: Array, mean: Array, other: Array, other_sum: Array) -> Array
     return (x * other).sum(0) - mean * other_sum
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
-def _normalize(x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool) -> tuple[Array, ...]:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5))
+def _normalize(
+    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool, epsilon: float
+) -> tuple[Array, ...]:
     mean = x.mean(0, dtype=jnp.float32)
     var = jnp.maximum(_centred_dot(x, mean, x, mean * len(x)) / len(x), 0)
-    return _apply(x, mean, scale * lax.rsqrt(var + _EPSILON), bias, shortcut, relu), mean, var
+    return _apply(x, mean, scale * lax.rsqrt(var + epsilon), bias, shortcut, relu), mean, var
 
 
 def _normalize_forward(
-    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool
+    x: Array, scale: Array, bias: Array, shortcut: Array | None, relu: bool, epsilon: float
 ) -> tuple[tuple[Array, ...], tuple]:
-    y, mean, var = _normalize(x, scale, bias, shortcut, relu)
+    y, mean, var = _normalize(x, scale, bias, shortcut, relu, epsilon)
     return (y, mean, var), (x, scale, mean, var, y if relu else None, None if shortcut is None else ())
 
 
-def _normalize_backward(relu: bool, saved: tuple, cotangents: tuple[Array, ...]) -> tuple[Array | None, ...]:
+def _normalize_backward(
+    relu: bool, epsilon: float, saved: tuple, cotangents: tuple[Array, ...]
+) -> tuple[Array | None, ...]:
     """Two sums and one pass; automatic differentiation keeps and reads more."""
     x, scale, mean, var, y, shortcut, dy = lax.optimization_barrier((*saved, cotangents[0]))
     if relu:
         dy = jnp.where(y > 0, dy, 0)
-    inverse_std = lax.rsqrt(var + _EPSILON)
+    inverse_std = lax.rsqrt(var + epsilon)
     dbias = dy.sum(0, dtype=jnp.float32)
     dscale = _centred_dot(x, mean, dy, dbias) * inverse_std
     dx = _input_gradient(x, dy, mean, dbias / len(x), dscale * inverse_std / len(x), scale * inverse_std)

@@ -14,12 +14,14 @@ _EFFICIENCY = 0.4
 
 def warn_if_long(step: jax.stages.Lowered, passes: int) -> None:
     """`passes` counts accumulated passes, since XLA counts a loop's body once."""
-    operations = passes * (step.cost_analysis() or {}).get("flops", 0)
+    if not (cost := step.cost_analysis()):  # Only a CPU's program is analysed before it is compiled.
+        return
+    operations = passes * cost.get("flops", 0)
     hours = operations / (_EFFICIENCY * matrix_product_rate() * jax.device_count()) / 3600
     if hours > _LONG_HOURS:
         console.warn(
-            f"On this hardware the run will take roughly {hours:.0f} hour(s), or more. A config's :small "
-            "variant, such as --config=configs/coverage.py:small, is made for a laptop."
+            f"On this hardware the run will take roughly {hours:.0f} hour(s), or more. The config's :small "
+            "variant (--config=configs/NAME.py:small) is made for a laptop."
         )
 
 

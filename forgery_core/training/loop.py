@@ -114,7 +114,8 @@ class _Run:
     def _compile(self, batch: Batch) -> jax.stages.Compiled:
         start = time.monotonic()
         lowered = make_step(self.task, self.optimizer, self.mesh, self.settings.seed).lower(self.state, batch)
-        duration.warn_if_long(lowered, (self.plan.steps - self.step) * self.settings.accumulate)
+        if self.step == 0:
+            duration.warn_if_long(lowered, self.plan.steps * self.settings.accumulate)
         console.say("Compiling the training step...")
         compiled = lowered.compile()
         console.say(f"Compiled in {time.monotonic() - start:.0f} s.")

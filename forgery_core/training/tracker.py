@@ -12,6 +12,7 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
+from forgery_core.errors import UserError
 from forgery_core.pictures import encode_png
 from forgery_core.storage import write_whole
 from forgery_core.training.plot import plot_history
@@ -25,7 +26,14 @@ class Tracker:
 
     def __init__(self, workdir: Workdir, step: int) -> None:
         self._workdir = workdir
-        self._rows = [row for row in _read_rows(workdir.metrics) if row["step"] <= step]
+        logged = _read_rows(workdir.metrics)
+        # A checkpoint follows each validation, so a kill cannot leave two validations without one.
+        if not step and sum(any(name.startswith("validation/") for name in row) for row in logged) > 1:
+            raise UserError(
+                f"{workdir.location} holds a run whose checkpoints are gone, so it cannot resume. Use "
+                f"--mode=eval or predict, or a new --workdir with --weights={workdir.location}."
+            )
+        self._rows = [row for row in logged if row["step"] <= step]
         write_whole(workdir.metrics, _lines(self._rows))
         workdir.tensorboard.mkdir(exist_ok=True)
         # SummaryWriter writes from a thread, which would die unnoticed on a full disk.

@@ -6,6 +6,7 @@ from forgery_core.errors import UserError
 from forgery_core.images import find_images
 from forgery_data.catalog import Catalog, Entry
 from forgery_data.inventory import findings_notes
+from forgery_data.locations import locate
 from forgery_data.mask_rules import MASK_FRAMES, UsersMask
 from forgery_data.readers import custom_layouts
 from forgery_data.readers.custom_layouts import Item
@@ -80,11 +81,7 @@ def _with_authentic(items: list[Item], folder: Path, orphans: list[Finding]) -> 
 
 
 def _locate(spec: DataSpec, field: str, manual_dir: Path) -> Path:
-    given = Path(getattr(spec, field)).expanduser()
-    places = dict.fromkeys([given.absolute(), manual_dir / given])
-    found = next((place for place in places if place.exists()), None)
-    if found is None:
-        raise UserError(f"Nothing is at {' or '.join(map(str, places))}. Correct --config.data.{field}.")
+    found = locate(field, getattr(spec, field), manual_dir)
     if field != "benco" and not found.is_dir():
         raise UserError(f"{found} is a file. --config.data.{field} must name a folder.")
     return found.resolve()

@@ -22,7 +22,7 @@ from msed_jax.task import collapse_warning, make_task
 from tests import commands
 from tests.data import lookalikes
 
-CONFIGS = sorted(path.name for path in (commands.ROOT / "configs").glob("*.py"))
+CONFIGS = sorted(path.name for path in commands.ROOT.glob("configs/*.py") if "msed_jax" in path.read_text())
 
 
 def load_config(name, variant="smoke"):
@@ -167,6 +167,7 @@ def test_every_config_makes_a_task_that_draws_its_windows(name, variant):
         ([], "Name a config"),
         (["--config=configs/none.py"], "configs/coverage.py"),
         (["--config=configs/demo.py:tiny"], "no variant :tiny. It has :small, :smoke."),
+        (["--config=configs/detr.py"], "python -m detection.main"),
         (["--config=configs/demo.py", "--config.epochs=3"], "Did you mean train.epochs?"),
         (["--config=configs/demo.py", "--config.train.epochs=many"], "train.epochs"),
         (["--config=configs/coverage.py", "--manual_dir=nowhere"], "github.com/wenbihan/coverage"),

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import subprocess
 import sys
@@ -48,6 +49,7 @@ def test_photo_gets_upright_pictures_without_its_metadata(tmp_path):
             "map": "maps/trip/a.png",
             "mask": "masks/trip/a.png",
             "overlay": "overlays/trip/a.jpg",
+            "origin": hashlib.sha256(bytes(photo.resolve())).hexdigest()[:16],
         }
     ]
     red = read_image(photo, upright=True)[..., 0]
@@ -195,3 +197,12 @@ def test_21_megapixels_take_well_under_a_gigabyte(tmp_path, mode):
     peak_kib = int(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
     assert read_map(tmp_path / "out/maps/large.png").shape == (3744, 5616)
     assert peak_kib < 750 * 1024
+
+
+def test_photos_with_one_relative_path_from_two_folders_both_keep_their_results(tmp_path, monkeypatch):
+    for case in ("first", "second", "second"):
+        (tmp_path / case).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / case)
+        Image.new("RGB", (8, 8)).save("a.png")
+        predict_files(lambda image: np.zeros(image.shape[:2], np.float32), [Path()], tmp_path / "out")
+    assert sorted(path.name for path in (tmp_path / "out/maps").iterdir()) == ["a.png", "a~2.png"]

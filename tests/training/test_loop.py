@@ -199,3 +199,11 @@ def test_a_run_of_many_hours_says_so_before_it_compiles(tmp_path, monkeypatch, c
     monkeypatch.setattr(duration, "matrix_product_rate", lambda: rate)
     toy.train(tmp_path, stop_after=1)
     assert (":small" in capsys.readouterr().err.partition("Compiling")[0]) == warned
+
+
+def test_a_run_whose_checkpoints_were_deleted_is_not_started_again(finished):
+    shutil.rmtree(finished / "checkpoints")
+    before = contents(finished)
+    with pytest.raises(UserError, match="checkpoints are gone"):
+        toy.train(finished)
+    assert contents(finished) == before

@@ -9,6 +9,7 @@ from tests import commands
 from tests.training import toy
 
 ENDLESS = ("--config.train.epochs=100000", "--config.train.validate_every=100000")
+PROMISED_SECONDS = 60  # A timeout that docs/scaling.md states, and not a speed.
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +62,7 @@ def test_when_one_process_dies_the_other_fails(tmp_path, victim):
     with commands.started(*toy.COMMAND, f"--workdir={tmp_path}", *ENDLESS, processes=2) as group:
         commands.wait_for_step(tmp_path, 3, group[0])
         group[victim].kill()
-        group[1 - victim].finish(expected_code=None)
+        group[1 - victim].finish(expected_code=None, within=PROMISED_SECONDS)
 
 
 @pytest.mark.slow
@@ -69,7 +70,13 @@ def test_when_one_process_hangs_the_other_fails(tmp_path):
     with commands.started(*toy.COMMAND, f"--workdir={tmp_path}", *ENDLESS, processes=2) as group:
         commands.wait_for_step(tmp_path, 3, group[0])
         group[1].send_signal(signal.SIGSTOP)
-        group[0].finish(expected_code=None)
+        group[0].finish(expected_code=None, within=PROMISED_SECONDS)
+
+
+@pytest.mark.slow
+def test_the_others_wait_for_a_lead_that_takes_long_to_prepare_data(tmp_path, reference):
+    commands.run(*toy.COMMAND, f"--workdir={tmp_path}", "--config.prepare_seconds=45", processes=2)
+    commands.assert_close_run(tmp_path, reference)
 
 
 def test_the_leads_error_ends_every_process_with_its_message(reference):

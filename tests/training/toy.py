@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import os
 import signal
+import time
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
-from forgery_core import configs, runner, weights
+from forgery_core import cluster, configs, runner, weights
 from forgery_core.cluster_evaluation import evaluate_everywhere
 from forgery_core.layers.conv import Conv
 from forgery_core.layers.conv_norm import ConvNorm
@@ -91,7 +92,7 @@ def train(location, task=None, profile=False, **changes):
 
 
 def get_config():
-    return ConfigDict({"train": configs.section(SETTINGS), "die_saving_step": 0})
+    return ConfigDict({"train": configs.section(SETTINGS), "die_saving_step": 0, "prepare_seconds": 0})
 
 
 def _main(config, options):
@@ -104,6 +105,7 @@ def _main(config, options):
             os.kill(os.getpid(), signal.SIGKILL)
 
     checkpoints._write = save_and_die
+    cluster.on_lead(lambda: time.sleep(config.prepare_seconds))
     return train(options.workdir, **config.train)
 
 

@@ -1,4 +1,4 @@
-"""How the network is computed. None of it changes which weights the network has."""
+"""How a network is computed. None of it changes which weights the network has."""
 
 import dataclasses
 from typing import Any, get_args
@@ -25,7 +25,7 @@ class Compute:
                 raise UserError(f"compute.{name} is one of {list(choices)}, not {getattr(self, name)!r}.")
 
     def for_training(self) -> dict[str, Any]:
-        """`MSED`'s keyword arguments. Evaluation is always in float32, so scores agree across hardware."""
+        """A network's keyword arguments. Evaluation is always in float32, so scores agree across hardware."""
         automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
         dtype = automatic if self.dtype == "auto" else self.dtype
         return {"method": self.convolution, "dtype": dtype, "remat": self.remat}

@@ -1,0 +1,1 @@
+"""Object detectors: photos in, labelled boxes out."""

@@ -1,0 +1,23 @@
+"""What the detectors' configs share."""
+
+from ml_collections import ConfigDict
+
+from detection.detections import Selection
+from detection.resizing import Resizing
+from forgery_core import configs
+from forgery_core.compute import Compute
+from forgery_data.coco.spec import CocoSpec
+
+
+def inference_config(detector: str) -> ConfigDict:
+    return ConfigDict(
+        {
+            "task": "detection",
+            "detector": detector,
+            "model": ConfigDict(),
+            "data": configs.section(CocoSpec()),
+            "resizing": configs.section(Resizing()),
+            "detect": configs.section(Selection()),
+            "compute": configs.section(Compute()),
+        }
+    )

@@ -1,0 +1,1 @@
+"""Reading PyTorch's weights without PyTorch."""

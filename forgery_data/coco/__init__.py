@@ -1,0 +1,1 @@
+"""Datasets in COCO's format: photos with labelled boxes."""

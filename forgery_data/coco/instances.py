@@ -1,0 +1,128 @@
+"""Reads and checks a COCO instances file. Masks and keypoints are ignored."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from forgery_core.errors import UserError
+from forgery_data.source import Finding
+
+MAX_BYTES = 4 * 10**9
+
+T = TypeVar("T")
+_UNUSED_KEYS = ("segmentation", "keypoints")
+
+
+class Annotation(NamedTuple):
+    bbox: tuple[float, ...]
+    """Left, top, width and height, in pixels."""
+    category_id: int
+    area: float
+    crowd: bool
+
+
+class ImageEntry(NamedTuple):
+    id: int | str
+    file_name: str
+    height: int
+    width: int
+    annotations: list[Annotation]
+
+
+@dataclasses.dataclass(frozen=True)
+class Instances:
+    categories: dict[int, str]
+    images: list[ImageEntry]
+    dropped: list[Finding]
+    """Boxes that are empty or lie wholly outside their image. COCO's own files have a few."""
+
+
+def read_instances(path: Path) -> Instances:
+    """Raises a `UserError` that names the first malformed entry."""
+    document = _parse(path)
+
+    def entries(section: str, read: Callable[[Any], T]) -> Iterator[T]:
+        for position, entry in enumerate(document[section]):
+            try:
+                yield read(entry)
+            except (KeyError, TypeError, ValueError, OverflowError) as error:
+                problem = f"has no {error}" if isinstance(error, KeyError) else f"is malformed: {error}"
+                raise UserError(f"In {path}, {section}[{position}] {problem}.") from error
+
+    def by_id(section: str, pairs: Iterator[tuple[Any, T]]) -> dict[Any, T]:
+        found: dict[Any, T] = {}
+        for position, (key, value) in enumerate(pairs):
+            if key in found:
+                raise UserError(f"In {path}, {section}[{position}] repeats the id {key!r}.")
+            found[key] = value
+        return found
+
+    categories = by_id("categories", entries("categories", _category))
+    images = by_id("images", ((image.id, image) for image in entries("images", _image)))
+    dropped = []
+    annotations = entries("annotations", lambda entry: _annotation(entry, images, categories))
+    for position, (image, annotation) in enumerate(annotations):
+        left, top, width, height = annotation.bbox
+        if min(left + width, image.width) > max(left, 0) and min(top + height, image.height) > max(top, 0):
+            image.annotations.append(annotation)
+        else:
+            reason = f"the box {list(annotation.bbox)} covers nothing of {image.file_name}"
+            dropped.append(Finding(f"annotations[{position}]", reason))
+    return Instances(dict(sorted(categories.items())), list(images.values()), dropped)
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is larger than {MAX_BYTES // 10**9} GB. Split it.")
+    try:
+        document = json.loads(path.read_bytes(), object_hook=_without_outlines)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is cut short or is not JSON: {error}.") from error
+    for section in ("images", "annotations", "categories"):
+        if not isinstance(document, dict) or not isinstance(document.get(section), list):
+            raise UserError(f'{path} is not a COCO instances file: it has no "{section}" list.')
+    return document
+
+
+def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
+    """They would take most of the memory."""
+    for key in _UNUSED_KEYS:
+        entry.pop(key, None)
+    return entry
+
+
+def _category(entry: Any) -> tuple[int, str]:
+    if not 0 <= (number := _whole(entry, "id")) < 2**31:
+        raise ValueError(f"its id {number} is negative or too large")
+    return number, str(entry["name"])
+
+
+def _image(entry: Any) -> ImageEntry:
+    if not isinstance(entry["id"], int | str):
+        raise ValueError(f"its id {entry['id']!r} is neither a whole number nor text")
+    file_name = str(entry["file_name"]).replace("\\", "/")  # As tools on Windows write it.
+    return ImageEntry(entry["id"], file_name, _whole(entry, "height"), _whole(entry, "width"), [])
+
+
+def _annotation(
+    entry: Any, images: dict[Any, ImageEntry], categories: dict[int, str]
+) -> tuple[ImageEntry, Annotation]:
+    category = _whole(entry, "category_id")
+    if category not in categories:
+        raise ValueError(f"its category_id {category} is not among the categories")
+    if entry["image_id"] not in images:
+        raise ValueError(f"its image_id {entry['image_id']!r} is not among the images")
+    bbox = tuple(map(float, entry["bbox"]))
+    if len(bbox) != 4 or not math.isfinite(sum(bbox)):
+        raise ValueError("its bbox is not four finite numbers")
+    area = float(entry.get("area") or bbox[2] * bbox[3])
+    return images[entry["image_id"]], Annotation(bbox, category, area, bool(int(entry.get("iscrowd") or 0)))
+
+
+def _whole(entry: Any, key: str) -> int:
+    if not float(entry[key]).is_integer():
+        raise ValueError(f"its {key} {entry[key]!r} is not a whole number")
+    return int(float(entry[key]))
