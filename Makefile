@@ -11,6 +11,8 @@ PINS := constraints.txt
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint $(PINS)
 UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --constraint $(PINS) \
 	--build-constraint $(PINS)
+# Most tests wait for one core, to import or to compile.
+PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 comma := ,
 
 .PHONY: help install demo lint test test-slow test-parity test-hub test-all bench pins
@@ -32,16 +34,16 @@ lint: install $(DONE)/extra-dev ## Check style, types and import layers
 	$(BIN)/lint-imports
 
 test: lint ## Lint, then run the default tests
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-slow: install $(DONE)/extra-dev ## Run the tests that take minutes
-	$(BIN)/python -m pytest -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
-test-parity: install $(DONE)/extra-dev $(DONE)/torch ## Compare with PyTorch
-	$(BIN)/python -m pytest -m parity $(ARGS)
+test-parity: install $(DONE)/extra-dev $(DONE)/torch ## Compare with PyTorch, torchvision and transformers
+	$(PYTEST) -m parity $(ARGS)
 
 test-hub: install $(DONE)/extra-dev ## Run the tests that download weights
-	$(BIN)/python -m pytest -m hub $(ARGS)
+	$(PYTEST) -m hub $(ARGS)
 
 test-all: test test-slow test-parity test-hub ## Run all four suites
 

@@ -76,6 +76,8 @@ def with_old_names(state):
 def assert_same_detections(ours, boxes, scores, labels):
     """Within 0.1 px and 1e-3, in any order, since scores closer than that may swap."""
     assert ours.valid.sum() == len(boxes)
+    if not len(boxes):
+        return
     distances = np.abs(ours.boxes[ours.valid][None] - boxes[:, None]).max(-1)
     distances[labels[:, None] != ours.category_ids[ours.valid]] = np.inf
     nearest = distances.argmin(1)

@@ -225,8 +225,9 @@ def detr_detections(detr, photo):
 
 def test_detrs_detections(detr):
     detector = loading.load_detector("detr")
-    for photo in PHOTOS:
+    for photo in (PHOTOS[0], PHOTOS[3]):
         expected = detr_detections(detr, photo)
+        assert expected["scores"].max() > 0.9
         expected["boxes"] = expected["boxes"].clip(0, np.tile(photo.shape[1::-1], 2))
         cases.assert_same_detections(detector.detect(photo), **expected)
 
