@@ -62,13 +62,12 @@ def as_transformers(photo: UInt8[np.ndarray, "h w 3"], resizing: Resizing) -> UI
 
 def bilinear(photo: Real[np.ndarray, "h w 3"], height: int, width: int) -> Float32[np.ndarray, "h2 w2 3"]:
     """Reads the four nearest pixels and no others, so the time does not depend on the photo's size."""
-    (above, below, down), (left, right, across) = (
-        _neighbours(photo.shape[0], height),
-        _neighbours(photo.shape[1], width),
-    )
-    rows, row_places = np.unique([above, below], return_inverse=True)
-    lines = _blend(*(photo[rows].take(columns, axis=1) for columns in (left, right)), across[:, None])
-    return _blend(*lines[row_places.reshape(2, -1)], down[:, None, None])
+    above, below, down = _neighbours(photo.shape[0], height)
+    left, right, across = _neighbours(photo.shape[1], width)
+    needed, places = np.unique(np.concatenate([above, below]), return_inverse=True)
+    rows = photo[needed]
+    lines = _blend(rows.take(left, axis=1), rows.take(right, axis=1), across[:, None])
+    return _blend(lines[places[:height]], lines[places[height:]], down[:, None, None])
 
 
 def on_canvas(image: Real[np.ndarray, "h w 3"], shape: tuple[int, int]) -> Float32[np.ndarray, "h2 w2 3"]:

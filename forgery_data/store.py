@@ -23,7 +23,7 @@ Records = Iterator[tuple[int, dict[str, Any]]]
 Shards = list[Callable[[], Records]]
 
 
-class Builder(tfds.core.ShardBasedBuilder, skip_registration=True):
+class Builder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Not a `GeneratorBasedBuilder`, which needs TensorFlow once a split passes 1 GB."""
 
     def __init__(self, source: Any, label: str, data_dir: Path) -> None:

@@ -80,7 +80,7 @@ def faster_rcnn_losses(
     nearest, positive = _take(truth, matches.nearest), matches.positive & chosen.valid
     classes = jnp.where(positive, nearest.classes, 0)
     deltas = jnp.take_along_axis(verdicts.deltas, classes[..., None, None], axis=2)[:, :, 0]
-    wanted = DELTA_WEIGHTS * _targets(nearest.boxes, boxes, positive)
+    wanted = _targets(nearest.boxes, boxes, positive) * DELTA_WEIGHTS
     cross_entropy = optax.softmax_cross_entropy_with_integer_labels(verdicts.logits, classes)
     return {
         **_anchor_losses(anchors, truth, samplers[0]),

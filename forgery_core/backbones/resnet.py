@@ -1,7 +1,5 @@
 """ResNet (He et al., 2016), optionally dilated to keep its last stages at a higher resolution."""
 
-import functools
-
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Real
@@ -113,15 +111,11 @@ class ResNet(nnx.Module):
 
         x = self.stem(blank_outside(images, extents), train=train)
         x, stride = max_pool(blank_outside(x, extents_at(2))), 4
+        apply = nnx.remat(Block.__call__, static_argnums=3) if self.remat else Block.__call__
         features = []
         for stage in self.stages:
             for block in stage:
-                x = (_rematerialised if self.remat else Block.__call__)(block, x, extents_at(stride), train)
+                x = apply(block, x, extents_at(stride), train)
                 stride *= block.stride
             features.append(x)
         return features
-
-
-@functools.partial(nnx.remat, static_argnums=3)
-def _rematerialised(block: Block, x: Array, extents: Extents | None, train: bool) -> Array:
-    return block(x, extents, train)
