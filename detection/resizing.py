@@ -61,7 +61,7 @@ def as_transformers(photo: UInt8[np.ndarray, "h w 3"], resizing: Resizing) -> UI
 
 
 def bilinear(photo: Real[np.ndarray, "h w 3"], height: int, width: int) -> Float32[np.ndarray, "h2 w2 3"]:
-    """Reads the four nearest pixels and no others, so the time does not depend on the photo's size."""
+    """Reads the four nearest pixels and no others, even when it shrinks."""
     above, below, down = _neighbours(photo.shape[0], height)
     left, right, across = _neighbours(photo.shape[1], width)
     needed, places = np.unique(np.concatenate([above, below]), return_inverse=True)

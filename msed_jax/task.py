@@ -42,11 +42,11 @@ def make_task(
     require_at_least("loss.forged_weight", config.loss.forged_weight, 0)
     if not 0 < config.initial_probability < 1:
         raise UserError(f"initial_probability must be between 0 and 1, not {config.initial_probability}.")
-    for_evaluation = abstract_model(architecture, method=compute.convolution)
+    for_evaluation = functools.cache(lambda: abstract_model(architecture, method=compute.convolution))
 
     def initial_tensors() -> Mapping[str, Any]:
         if start is not None:
-            return weights.tensors_of(weights.filled(for_evaluation, start))
+            return weights.tensors_of(weights.filled(for_evaluation(), start))
         model = MSED(architecture, rngs=nnx.Rngs(config.train.seed))
         model.start_at(config.initial_probability)
         if config.imagenet:
@@ -58,7 +58,7 @@ def make_task(
         return msed_loss(logits, batch["mask"], batch["valid"], **config.loss)
 
     def validate(model: MSED) -> Validation:
-        localizer = MSEDLocalizer(weights.filled(for_evaluation, weights.tensors_of(model)), framing)
+        localizer = MSEDLocalizer(weights.filled(for_evaluation(), weights.tensors_of(model)), framing)
         try:
             scores = evaluate_everywhere(localizer, validation).summary()
         except InvalidMapError as error:

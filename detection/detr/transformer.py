@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 Tokens = Float[Array, "n tokens width"]
 
 _HEADS = 8
+_NEVER = -1e30
 _LONGEST_WAVELENGTH = 10_000
 
 
@@ -44,8 +45,10 @@ class Attention(nnx.Module):
         )
         logits = (query * query.shape[-1] ** -0.5) @ key.mT
         if source_mask is not None:
-            logits = jnp.where(source_mask[:, None, None], logits, -jnp.inf)
-        mixed = jax.nn.softmax(logits) @ value
+            logits += jnp.where(source_mask, 0, _NEVER)[:, None, None]
+        # Dividing after the product is half the time of a softmax, since the result is far smaller.
+        shares = jnp.exp(logits - logits.max(-1, keepdims=True))
+        mixed = shares @ value / shares.sum(-1, keepdims=True)
         return self.norm(x + self.out(mixed.swapaxes(1, 2).reshape(x.shape)))
 
 

@@ -11,13 +11,14 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from forgery_core.layers import patches, taps, winograd
-from forgery_core.layers.fusion import unfused
+from forgery_core.layers.fusion import unfused, with_gradients_of
 
 ConvMethod = Literal["auto", "matmul", "xla"]
 
 _HE_FAN_OUT = nnx.initializers.variance_scaling(2.0, "fan_out", "normal")
 # What Winograd's transforms of the tiles and of the kernel cost, measured in channel-by-channel products.
 _TILE_OVERHEAD, _KERNEL_OVERHEAD = 1.5, 2000
+_FEW_CHANNELS = 64
 
 
 def conv2d(
@@ -38,11 +39,9 @@ def conv2d(
     method = resolve(method)
     kernel = kernel.astype(x.dtype)
     if method == "matmul":
-        return _as_products(x, kernel, stride, dilation)
+        return _on_cpu(x, kernel, stride, dilation)
     if method == "xla":
-        padding = [(dilation * (size // 2),) * 2 for size in kernel.shape[:2]]
-        layout = ("NHWC", "HWIO", "NHWC")
-        return lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, (dilation,) * 2, layout)
+        return _by_xla(x, kernel, stride, dilation)
     raise ValueError(f"The convolution method is 'auto', 'matmul' or 'xla', not {method!r}.")
 
 
@@ -77,8 +76,26 @@ class Conv(nnx.Module):
         return y if self.bias is None else y + self.bias[...].astype(y.dtype)
 
 
+def _by_xla(x: Array, kernel: Array, stride: int, dilation: int) -> Array:
+    padding = [(dilation * (size // 2),) * 2 for size in kernel.shape[:2]]
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, (dilation,) * 2, layout)
+
+
 # Jitted so that the many layers of one shape are traced once.
 @functools.partial(jax.jit, static_argnums=(2, 3))
+def _on_cpu(x: Array, kernel: Array, stride: int, dilation: int) -> Array:
+    """Without gradients, XLA is the faster where products would spend their time rearranging."""
+    products, by_xla = (
+        functools.partial(way, stride=stride, dilation=dilation) for way in (_as_products, _by_xla)
+    )
+    channels = x.shape[-1]
+    rearranges = stride > 1 or channels <= _FEW_CHANNELS or x.size < 2 * channels**2
+    if rearranges and dilation == 1 and kernel.shape[:2] != (1, 1):
+        return with_gradients_of(products, alone=by_xla)(x, kernel)
+    return products(x, kernel)
+
+
 def _as_products(x: Array, kernel: Array, stride: int, dilation: int) -> Array:
     if stride > 1 or kernel.shape[:2] == (1, 1):
         return patches.convolve(x, kernel, stride, dilation)

@@ -1,4 +1,4 @@
-"""Control over what XLA fuses on a CPU."""
+"""Control over how XLA compiles a function on a CPU."""
 
 import functools
 from collections.abc import Callable
@@ -28,3 +28,10 @@ def unfused(*static_argnums: int) -> Callable[[Function], Function]:
         return cast(Function, apart)
 
     return decorate
+
+
+def with_gradients_of(differentiable: Callable[..., Any], alone: Callable[..., Any]) -> Callable[..., Any]:
+    """Joins two ways to compute one function. `alone` runs unless the result is differentiated."""
+    joined = jax.custom_vjp(alone)
+    joined.defvjp(functools.partial(jax.vjp, differentiable), lambda pull_back, dy: pull_back(dy))
+    return joined

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from forgery_core.layers.fusion import with_gradients_of
 from forgery_core.layers.products import dense
 
 
@@ -22,9 +23,16 @@ def convolve(
 
 def max_pool(x: Float[Array, "n h w c"]) -> Float[Array, "n h/2 w/2 c"]:
     """ResNet's 3x3 max pooling at stride 2."""
-    if jax.default_backend() != "cpu":
-        padding = [(0, 0), (1, 1), (1, 1), (0, 0)]
-        return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+    on_cpu = jax.default_backend() == "cpu"
+    return with_gradients_of(_pool_slices, alone=_pool_windows)(x) if on_cpu else _pool_windows(x)
+
+
+def _pool_windows(x: Array) -> Array:
+    padding = [(0, 0), (1, 1), (1, 1), (0, 0)]
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+
+
+def _pool_slices(x: Array) -> Array:
     for axis in (1, 2):
         x = functools.reduce(jnp.maximum, _shifted(x, axis, size=3, stride=2, dilation=1, fill=-jnp.inf))
     return x

@@ -28,7 +28,7 @@ def values_and_gradients(function, *inputs):
     @jax.jit
     def run(*inputs):
         y, pull_back = jax.vjp(function, *inputs)
-        return y, *pull_back(normal(2, *y.shape))
+        return y, *pull_back(normal(2, *y.shape)), function(*inputs)  # The last may take another way.
 
     return run(*inputs)
 
@@ -64,7 +64,7 @@ def test_products_equal_lax_conv_in_values_and_gradients(n, height, width, size,
 @pytest.mark.parametrize(("height", "width", "dilation"), [(1, 1, 1), (5, 14, 1), (9, 7, 2), (17, 3, 3)])
 def test_each_lowering_is_right_even_where_it_would_not_be_chosen(lowering, height, width, dilation):
     x, kernel, dy = normal(0, 2, height, width, 3), normal(1, 3, 3, 3, 4), normal(2, 2, height, width, 4)
-    y, _, dkernel = values_and_gradients(functools.partial(reference, dilation=dilation), x, kernel)
+    y, _, dkernel, _ = values_and_gradients(functools.partial(reference, dilation=dilation), x, kernel)
 
     @jax.jit
     def ours(x, kernel, dy):
@@ -78,14 +78,15 @@ def test_the_papers_layers_get_the_cheaper_lowering(dilation, expected):
     assert conv._lowering(np.zeros((4, 64, 64, 1), np.float32), np.zeros((3, 3, 1, 1)), dilation) is expected
 
 
-def test_the_default_on_a_cpu_has_no_xla_convolution_and_the_parameters_of_nnx_conv():
+def test_the_default_on_a_cpu_trains_with_no_xla_convolution_and_has_the_parameters_of_nnx_conv():
     x = normal(0, 1, 9, 9, 2)
     theirs = nnx.Conv(2, 4, (3, 3), padding=1, rngs=nnx.Rngs(0))
     for method, uses_xla in {"auto": False, "xla": True}.items():
         ours = Conv(2, 4, 3, use_bias=True, method=method, rngs=nnx.Rngs(1))
         nnx.update(ours, nnx.state(theirs))
         np.testing.assert_allclose(ours(x), theirs(x), atol=1e-5)
-        assert ("stablehlo.convolution" in jax.jit(ours.__call__).lower(x).as_text()) == uses_xla
+        program = jax.jit(jax.value_and_grad(lambda x, ours=ours: ours(x).sum())).lower(x)
+        assert ("stablehlo.convolution" in program.as_text()) == uses_xla
 
 
 def test_bfloat16_stays_bfloat16_and_close():
