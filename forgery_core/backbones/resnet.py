@@ -8,6 +8,7 @@ from forgery_core.layers.conv import ConvMethod
 from forgery_core.layers.conv_norm import ConvNorm
 from forgery_core.layers.extents import Extents, blank_outside, strided
 from forgery_core.layers.patches import max_pool
+from forgery_core.layers.remat import rematerialised
 
 BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
 # Of ImageNet's photos, as RGB in 0..255.
@@ -111,7 +112,7 @@ class ResNet(nnx.Module):
 
         x = self.stem(blank_outside(images, extents), train=train)
         x, stride = max_pool(blank_outside(x, extents_at(2))), 4
-        apply = nnx.remat(Block.__call__, static_argnums=3) if self.remat else Block.__call__
+        apply = rematerialised if self.remat else Block.__call__
         features = []
         for stage in self.stages:
             for block in stage:
