@@ -97,14 +97,13 @@ def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
 def _category(entry: Any) -> tuple[int, str]:
     if not 0 <= (number := _whole(entry, "id")) < 2**31:
         raise ValueError(f"its id {number} is negative or too large")
-    return number, str(entry["name"])
+    return number, str(entry["name"]).strip()
 
 
 def _image(entry: Any) -> ImageEntry:
-    if not isinstance(entry["id"], int | str):
-        raise ValueError(f"its id {entry['id']!r} is neither a whole number nor text")
+    image_id = entry["id"] if isinstance(entry["id"], int | str) else _whole(entry, "id")
     file_name = str(entry["file_name"]).replace("\\", "/")  # As tools on Windows write it.
-    return ImageEntry(entry["id"], file_name, _whole(entry, "height"), _whole(entry, "width"), [])
+    return ImageEntry(image_id, file_name, _whole(entry, "height"), _whole(entry, "width"), [])
 
 
 def _annotation(
