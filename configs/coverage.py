@@ -2,7 +2,7 @@
 
 python -m msed_jax.main --config=configs/coverage.py[:small|:smoke] --manual_dir=RAW
 
-`:small` takes about 20 minutes on two cores. `docs/results.md` has its scores.
+`:small` takes about 20 minutes on two cores and reaches a test AUC near 0.8. See `docs/results.md`.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 python -m msed_jax.main --config=configs/demo.py[:smoke]
 
-It takes about 5 minutes on two cores. `docs/results.md` has its scores.
+It takes about 5 minutes on two cores and reaches a test F1 near 0.8. See `docs/results.md`.
 """
 
 from ml_collections import ConfigDict
