@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from forgery_core.layers.fusion import with_gradients_of
 from forgery_core.layers.products import dense
 
 
@@ -23,8 +22,9 @@ def convolve(
 
 def max_pool(x: Float[Array, "n h w c"]) -> Float[Array, "n h/2 w/2 c"]:
     """ResNet's 3x3 max pooling at stride 2."""
-    on_cpu = jax.default_backend() == "cpu"
-    return with_gradients_of(_pool_slices, alone=_pool_windows)(x) if on_cpu else _pool_windows(x)
+    pool = jax.custom_jvp(_pool_windows)
+    pool.defjvp(functools.partial(jax.jvp, _pool_slices))
+    return pool(x) if jax.default_backend() == "cpu" else _pool_windows(x)
 
 
 def _pool_windows(x: Array) -> Array:

@@ -104,6 +104,7 @@ def test_max_pool_equals_reduce_window(height, width):
 
     x = normal(0, 2, height, width, 3)
     assert_close(values_and_gradients(max_pool, x), values_and_gradients(expected, x))
+    assert_close(jax.jvp(max_pool, [x], [x**2]), jax.jvp(expected, [x], [x**2]))
 
 
 def test_an_even_kernel_and_an_unknown_method_are_refused():
