@@ -13,7 +13,6 @@ from forgery_core import cluster, configs, weights
 from forgery_core.compute import Compute
 from forgery_core.errors import UserError
 from forgery_core.runner import Options
-from forgery_core.training import console
 
 # The tensors are the same whatever these are.
 _FREE_SETTINGS = ("proposals", "norm_epsilon", "smallest_anchor")
@@ -22,24 +21,16 @@ _FREE_SETTINGS = ("proposals", "norm_epsilon", "smallest_anchor")
 def to_start_from(config: ConfigDict, options: Options) -> weights.Weights | None:
     if options.weights:
         return _adopt(cluster.on_lead(lambda: loading.read_weights(options.weights or "")), config, options)
-    return _adopt(_published(config), config, options) if config.from_coco else None
+    return _adopt(cluster.on_lead(lambda: _published(config)), config, options) if config.from_coco else None
 
 
 def to_run(config: ConfigDict, options: Options, *, may_be_published: bool) -> weights.Weights:
     """`--weights`, or else the workdir's, or else the published ones."""
-
-    def read() -> weights.Weights | None:
-        location = options.weights or options.workdir
-        try:
-            stored = loading.read_weights(location)
-        except weights.NoWeightsError:
-            if options.weights or not may_be_published or _published_name(config) is None:
-                raise
-            return None
-        console.say(f"Using the weights in {location}.")
-        return stored
-
-    return _adopt(cluster.on_lead(read) or _published(config), config, options)
+    has_published = may_be_published and _published_name(config) is not None
+    published = (lambda: _published(config)) if has_published else None
+    return _adopt(
+        cluster.on_lead(lambda: options.read_weights(loading.read_weights, published)), config, options
+    )
 
 
 def configured_detector(stored: weights.Weights, config: ConfigDict, options: Options) -> Detector:
@@ -65,8 +56,7 @@ def _published_name(config: ConfigDict) -> str | None:
 def _published(config: ConfigDict) -> weights.Weights:
     if (name := _published_name(config)) is None:
         raise UserError("The published weights are of the full-size network. Use the config with no variant.")
-    console.say(f"Using the published COCO weights of {name}.")
-    return cluster.on_lead(lambda: loading.published_weights(name))
+    return loading.published_weights(name)
 
 
 def _adopt(stored: weights.Weights, config: ConfigDict, options: Options) -> weights.Weights:
@@ -74,13 +64,6 @@ def _adopt(stored: weights.Weights, config: ConfigDict, options: Options) -> wei
     model, architecture = stored.description["model"], dict(stored.description["architecture"])
     if model != config.detector:
         raise UserError(f"These are weights of {model}. Use --config=configs/{model}.py.")
-    for name in config.model:
-        if f"model.{name}" not in options.overrides:
-            config.model[name] = architecture[name]
-        elif name in _FREE_SETTINGS:
-            architecture[name] = config.model[name]
-        elif config.model[name] != architecture[name]:
-            raise UserError(
-                f"The weights are of a network with {name} {architecture[name]}. Drop --config.model.{name}."
-            )
+    options.adopt(config.model, architecture, _FREE_SETTINGS)
+    architecture |= config.model.to_dict()
     return weights.Weights(stored.tensors, stored.description | {"architecture": architecture})

@@ -1,6 +1,5 @@
 """What `detection.main` does in each mode."""
 
-import dataclasses
 from pathlib import Path
 from typing import Literal
 
@@ -12,20 +11,17 @@ from detection.prediction import PredictionJob
 from detection.report import report_test
 from detection.task import make_task
 from forgery_core import cluster, configs
-from forgery_core.compute import Compute
 from forgery_core.errors import UserError
 from forgery_core.runner import Options
 from forgery_core.training import console, loop, workdir
 from forgery_core.training.plan import TrainSettings, global_batch
+from forgery_core.training.record import run_record
 from forgery_data.coco import prepared
 from forgery_data.coco.spec import CocoSpec
 from forgery_data.fingerprints import same_everywhere
 
 # Files may move, since the fingerprint covers their contents. The test set has no part in training.
-_CHANGEABLE = (
-    *(f"data.{part}_{kind}" for part in ("train", "test") for kind in ("json", "images")),
-    *(f"compute.{field.name}" for field in dataclasses.fields(Compute)),
-)
+_CHANGEABLE = [f"data.{part}_{kind}" for part in ("train", "test") for kind in ("json", "images")]
 
 
 def train(config: ConfigDict, options: Options) -> int | None:
@@ -34,18 +30,13 @@ def train(config: ConfigDict, options: Options) -> int | None:
             "DETR is not trained here. Use --mode=predict or --mode=eval, or configs/faster_rcnn.py."
         )
     settings, spec = configs.build(TrainSettings, config.train), configs.build(CocoSpec, config.data)
-    batch_size = global_batch(settings, jax.device_count())
+    global_batch(settings, jax.device_count())  # Refuses a batch that does not fit before the data is read.
     test = _open_photos(config, options, "test") if spec.test_json and not spec.overfit else None
     photos = _open_photos(config, options, "train")
     test = photos if spec.overfit else test
     start = given_weights.to_start_from(config, options)
     task = make_task(config, *prepared.training_and_validation(spec, photos), start)
-    facts = {
-        "global_batch": batch_size,
-        "dataset_fingerprint": photos.fingerprint,
-        "initial_weights": start.digest() if start else None,
-    }
-    with workdir.claim(options.workdir, workdir.RunRecord(config.to_dict(), facts, _CHANGEABLE)) as folder:
+    with workdir.claim(options.workdir, run_record(config, photos.fingerprint, start, _CHANGEABLE)) as folder:
         exit_code = loop.train(task, settings, folder, profile=options.profile)
         if exit_code is None and test is not None:
             best = cluster.on_lead(lambda: loading.read_weights(folder.root))

@@ -31,15 +31,12 @@ class PredictionJob:
         _check_output(output)
         if pictures is not None:
             pictures.mkdir(parents=True, exist_ok=True)
-        found = find_photos(inputs, lambda path: path.name.endswith(_DRAWN))
-        clashing = len(set(found.values())) < len(found)
-        # Inputs may end in the same name, such as a/photos and b/photos.
-        self.file_names = {path: _whole_name(path) if clashing else name for path, name in found.items()}
+        self.file_names = photo_names(inputs)
 
     def run(self, detector: Detector) -> list[str]:
         """Returns a message for each file that could not be read. The others go on."""
         results, failed = [], []
-        for path, image_id in tqdm(_image_ids(self.file_names).items(), "Detecting", unit="photo"):
+        for path, image_id in tqdm(image_ids(self.file_names).items(), "Detecting", unit="photo"):
             try:
                 photo = images.read_image(path, upright=True)
             except images.ImageError as error:
@@ -54,6 +51,14 @@ class PredictionJob:
                 write_whole(self._pictures / f"{name}{_DRAWN}", encoded.getvalue())
         write_results(self._output, results)
         return failed
+
+
+def photo_names(inputs: Sequence[Path]) -> dict[Path, PurePosixPath]:
+    """The photos among files and folders, each with a name that no other has."""
+    found = find_photos(inputs, lambda path: path.name.endswith(_DRAWN))
+    clashing = len(set(found.values())) < len(found)
+    # Inputs may end in the same name, such as a/photos and b/photos.
+    return {path: _whole_name(path) if clashing else name for path, name in found.items()}
 
 
 def write_results(path: Path, results: Sequence[Mapping[str, Any]]) -> None:
@@ -74,7 +79,7 @@ def _whole_name(path: Path) -> PurePosixPath:
     return PurePosixPath(*(path.parent.resolve() / path.name).parts[1:])
 
 
-def _image_ids(file_names: Mapping[Path, PurePosixPath]) -> dict[Path, int]:
+def image_ids(file_names: Mapping[Path, PurePosixPath]) -> dict[Path, int]:
     """The numbers in COCO's file names if all have their own, or else the positions from 1."""
     numbers = {path: int(found[1]) for path in file_names if (found := _COCO_STEM.fullmatch(path.stem))}
     if len(set(numbers.values())) == len(file_names):

@@ -1,8 +1,9 @@
 """Runs a command so that a user's mistake ends in one message instead of a traceback."""
 
+import contextlib
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from absl import app
@@ -18,10 +19,16 @@ def run(
     flags_parser: Callable[[list[str]], list[str]] = app.parse_flags_with_usage,
 ) -> NoReturn:
     """Parses the flags, calls `main` with the remaining arguments and exits with what it returns."""
+    with errors_explained():
+        sys.exit(app.run(main, flags_parser=flags_parser))
+
+
+@contextlib.contextmanager
+def errors_explained() -> Iterator[None]:
     # An oversized image gets its own error, which Pillow's warning would only repeat.
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)
     try:
-        sys.exit(app.run(main, flags_parser=flags_parser))
+        yield
     except (UserError, OSError) as error:
         print(f"Error: {explain(error)}", file=sys.stderr)
         sys.exit(1)

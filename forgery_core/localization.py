@@ -14,6 +14,8 @@ class Example:
     name: str
     image: UInt8[np.ndarray, "height width 3"]
     mask: Bool[np.ndarray, "height width"]
+    kind: str = ""
+    """Such as "splice" or "authentic", where the dataset says."""
 
 
 class Localizer(Protocol):

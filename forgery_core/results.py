@@ -15,8 +15,8 @@ from forgery_core.training.workdir import Workdir
 FORMAT_VERSION = 1
 
 _RESULTS, _PICTURE = "results.json", "pictures/test.png"
-# Two evaluations that agree in these are the same one.
-_IDENTITY = ("dataset", "weights", "framing", "detect")
+# Two evaluations that agree in all but these are the same one.
+_OUTCOME = ("format_version", "test", "notes")
 
 
 def store(
@@ -50,6 +50,6 @@ def store(
 
 
 def _archive(workdir: Workdir, results: dict[str, Any]) -> Path:
-    identity = json.dumps([results.get(key) for key in _IDENTITY], sort_keys=True)
+    identity = json.dumps({key: results[key] for key in results.keys() - _OUTCOME}, sort_keys=True)
     digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
     return workdir.root / "evaluations" / f"{results['dataset']['name']}-{digest}"

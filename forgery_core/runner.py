@@ -7,7 +7,7 @@ import gc
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,7 +17,7 @@ from ml_collections import ConfigDict, config_flags
 
 from forgery_core import cluster, command, compilation_cache, configs, remote
 from forgery_core.errors import UserError, explain
-from forgery_core.weights import BEST_NAME
+from forgery_core.weights import BEST_NAME, NoWeightsError, Weights
 
 _OBJECTS_PER_COLLECTION = 50_000
 
@@ -45,6 +45,34 @@ class Options:
         if any(map(remote.is_remote, (*self.inputs, self.output))):
             raise UserError("--input and --output must be on a disk. Copy the photos, or mount the bucket.")
         return [Path(path).expanduser() for path in self.inputs], Path(self.output).expanduser()
+
+    def read_weights(
+        self, read: Callable[[str], Weights], ready_made: Callable[[], Weights] | None
+    ) -> Weights:
+        """`--weights`, or else the workdir's, or else the task's `ready_made` ones if it may use them."""
+        location = self.weights or self.workdir
+        try:
+            stored = read(location)
+        except NoWeightsError:
+            # A run that has no weights yet must not be credited with another's.
+            if self.weights or ready_made is None or Path(location, "config.json").expanduser().exists():
+                raise
+            print("Using the published weights, since no others were named.", file=sys.stderr)
+            return ready_made()
+        if ready_made is not None:
+            print(f"Using the weights in {location}.", file=sys.stderr)
+        return stored
+
+    def adopt(self, section: ConfigDict, architecture: Mapping[str, Any], free: Collection[str] = ()) -> None:
+        """Sets the config's `model` section to that of some weights. Flags may change what is `free`."""
+        for name in filter(architecture.__contains__, section):
+            value = tuple(stored) if isinstance(stored := architecture[name], list) else stored
+            if f"model.{name}" not in self.overrides:
+                section[name] = value
+            elif name not in free and section[name] != value:
+                raise UserError(
+                    f"The weights are of a network with {name} {value}. Drop --config.model.{name}."
+                )
 
     def names_workdirs_best(self) -> bool:
         """Whether `weights` is absent, or is just another way to name the workdir's best weights."""

@@ -43,7 +43,9 @@ class Keeper:
             path = self._workdir.best_weights
             is_best = not path.exists() or validation.score > weights.describe(path)["score"]
             if is_best:
-                self._export(path, state, score=validation.score, validation=validation.metrics)
+                self._export(
+                    path, state, score=validation.score, validation=validation.metrics, **validation.fitted
+                )
             if validation.picture is not None:
                 self._tracker.add_picture(int(state.step), validation.picture)
             scores = ", ".join(f"{name} {value:.3f}" for name, value in validation.metrics.items())

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import statistics
 import time
 from collections.abc import Callable, Generator
 
@@ -37,6 +38,11 @@ def train(task: Task, settings: TrainSettings, workdir: Workdir, *, profile: boo
         return run.advance(profile) if run.step < run.plan.steps else None
 
 
+def _mean_row(rows: list[Row]) -> Row:
+    means = {name: statistics.fmean(row[name] for row in rows) for name in rows[0]}
+    return means | {name: rows[-1][name] for name in ("step", "epoch")}
+
+
 class _Run:
     def __init__(self, task: Task, settings: TrainSettings, workdir: Workdir) -> None:
         self.task, self.settings, self.workdir = task, settings, workdir
@@ -60,6 +66,7 @@ class _Run:
         plan, first = self.plan, self.step
         last = min(plan.steps, first + (self.settings.stop_after or plan.steps))
         in_flight = 1 if jax.default_backend() == "cpu" else _STEPS_IN_FLIGHT
+        waits_every = self.settings.log_every if self.settings.log_every > 1 else in_flight
         # Not the very first step if there are more, since that one warms up.
         profiled = range(max(first, min(first + 1, last - _PROFILED_STEPS)), last)[:_PROFILED_STEPS]
         console.say(
@@ -86,10 +93,11 @@ class _Run:
                 if profile and self.step == profiled.stop:
                     jax.block_until_ready(self.state)
                     tracing.close()
-                if self.step == last or self._validation_is_due() or len(self.unlogged) == in_flight:
+                if self.step == last or self._validation_is_due() or self.step % waits_every == 0:
                     rows = self._finished_rows()
                     bar.set_postfix(loss=f"{rows[-1]['loss']:.4f}", refresh=False)
                     bar.update(len(rows))
+                    rows = [_mean_row(rows)] if self.settings.log_every > 1 else rows
                     signal = self._record(rows, lambda: stop.signal, save=self.step == last)
                     if signal or self.step == last:
                         break

@@ -1,4 +1,4 @@
-"""SGD and AdamW, with warm-up, polynomial decay and a higher rate outside the backbone."""
+"""SGD and AdamW, with warm-up, decay and a higher rate outside the backbone."""
 
 import dataclasses
 from typing import Any
@@ -21,6 +21,7 @@ class OptimizerSettings:
     weight_decay: float = 0.0
     gradient_scale: float = 1.0
     decay_power: float = 0.9
+    inverse_gamma: float = 0.0
 
     def __post_init__(self) -> None:
         if self.name not in ("sgd", "adamw"):
@@ -35,7 +36,10 @@ def schedule(settings: OptimizerSettings, plan: Plan) -> optax.Schedule:
 
     def rate(step: Any) -> Any:
         warmth = jnp.minimum((step + 1) / (plan.warmup_steps + 1), 1)
-        remaining = jnp.maximum(1 - step / plan.steps, 0)
+        if settings.inverse_gamma:  # Caffe's `inv` policy.
+            remaining = 1 / (1 + settings.inverse_gamma * step)
+        else:
+            remaining = jnp.maximum(1 - step / plan.steps, 0)
         return settings.learning_rate * plan.rate_scale * warmth * remaining**settings.decay_power
 
     return rate

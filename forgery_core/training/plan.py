@@ -23,12 +23,13 @@ class TrainSettings:
     fsdp: int = 1
     seed: int = 0
     validate_every: int = 1
+    log_every: int = 1
     checkpoint_minutes: float = 10.0
     stop_after: int = 0
     input_threads: int = 0
 
     def __post_init__(self) -> None:
-        positive = ("epochs", "batch_size", "accumulate", "fsdp", "validate_every")
+        positive = ("epochs", "batch_size", "accumulate", "fsdp", "validate_every", "log_every")
         for name, value in dataclasses.asdict(self).items():
             if name != "rate_scaling":
                 require_at_least(f"train.{name}", value, 1 if name in positive else 0)

@@ -23,6 +23,8 @@ class Validation:
     metrics: dict[str, float]
     picture: UInt8[np.ndarray, "height width 3"] | None = None
     warning: str | None = None
+    fitted: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """What was fitted on the held-out data, such as thresholds. It is stored with the best weights."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Task:
         validate: Called on every process, which must all return the same score.
         description: Stored with exported weights: what it takes to build and feed the model.
         frozen: Prefixes of the dotted paths that are not trained.
+        vectorised: `examples` takes an array of indices, and `prepare` makes the whole batch of the result.
     """
 
     template: nnx.Module
@@ -51,3 +54,4 @@ class Task:
     validate: Callable[[Any], Validation]
     description: dict[str, Any]
     frozen: tuple[str, ...] = ()
+    vectorised: bool = False

@@ -14,7 +14,8 @@ from forgery_core.training import locks
 
 FORMAT_VERSION = 1
 
-_TRAINING_ONLY = ("checkpoints", "tensorboard", weights.BEST_NAME, weights.LAST_NAME)
+_STAGES = "stages"
+_TRAINING_ONLY = (_STAGES, "checkpoints", "tensorboard", weights.BEST_NAME, weights.LAST_NAME)
 # Settings of the loop that may differ when a run resumes.
 _CHANGEABLE = {
     f"config.train.{name}"
@@ -24,6 +25,7 @@ _CHANGEABLE = {
         "per_device_batch",
         "fsdp",
         "validate_every",
+        "log_every",
         "checkpoint_minutes",
         "stop_after",
         "input_threads",
@@ -44,8 +46,14 @@ class Workdir:
         self.best_weights = root / weights.BEST_NAME
         self.last_weights = root / weights.LAST_NAME
 
+    def part(self, name: str) -> "Workdir":
+        """The folder of an earlier stage of the same run."""
+        root = self.root / _STAGES / name
+        return Workdir(self.shown(root), root, self.publish)
+
     def has_progress(self) -> bool:
-        return self.best_weights.exists() or any(self.checkpoints.glob("[0-9]*"))
+        stages = any(self.root.glob(f"{_STAGES}/*/checkpoints/[0-9]*"))
+        return stages or self.best_weights.exists() or any(self.checkpoints.glob("[0-9]*"))
 
     def shown(self, path: Path) -> str:
         """Where the user finds a file."""

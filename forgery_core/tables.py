@@ -1,0 +1,23 @@
+"""Tables and figures as Markdown, which also reads well in a terminal."""
+
+from collections.abc import Iterable, Sequence
+
+from forgery_core import intervals
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = ["| " + " | ".join(map(str, cells)) + " |" for cells in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def with_interval(value: float | None, interval: intervals.Interval) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:.3f}" + (f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else "")
+
+
+def share(outcomes: Sequence[bool]) -> str:
+    """As in `3 of 60 (1% to 14%)`, with the 95% interval of the rate."""
+    interval = intervals.binomial(outcomes)
+    spread = f" ({interval[0]:.0%} to {interval[1]:.0%})" if interval else ""
+    return f"{sum(outcomes)} of {len(outcomes)}{spread}"
