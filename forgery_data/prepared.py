@@ -42,7 +42,7 @@ class Examples(Sequence[Example]):
         image = read_image(record["image"], upright=False)
         authentic = record["kind"] == b"authentic"
         mask = np.zeros(image.shape[:2], bool) if authentic else read_mask(record["mask"])
-        return Example(record["name"].decode(), image, mask)
+        return Example(record["name"].decode(), image, mask, record["kind"].decode())
 
 
 @dataclasses.dataclass(frozen=True)

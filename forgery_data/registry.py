@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from forgery_core.errors import UserError
-from forgery_data.generated import demo
+from forgery_data.generated import demo, from_photos
 from forgery_data.readers import casia, columbia, coverage, custom, nist16
 from forgery_data.source import Source
 from forgery_data.spec import ALL_TEST, DataSpec
@@ -23,6 +23,7 @@ _PROTOCOLS = {
     "coverage": coverage.PROTOCOLS,
     "custom": custom.PROTOCOLS,
     "demo": demo.PROTOCOLS,
+    "generated": from_photos.PROTOCOLS,
     "nist16": nist16.PROTOCOLS,
 }
 _CUSTOM_LOCATIONS = ("images", "masks", "benco", "imd2020", "authentic")
@@ -49,6 +50,8 @@ def open_source(spec: DataSpec, manual_dir: Path) -> Source:
 def _read(spec: DataSpec, manual_dir: Path) -> Source:
     if spec.name == "demo":
         return demo.read(spec)
+    if spec.name == "generated":
+        return from_photos.read(spec, manual_dir)
     if spec.name == "custom":
         return custom.read(spec, manual_dir)
     catalog = _DOWNLOAD_READERS[spec.name](manual_dir, spec.protocol)

@@ -9,7 +9,8 @@ ALL_TEST = "test"
 class DataSpec:
     """The `data` part of a config. A relative location is looked up here, then in the manual folder."""
 
-    # "coverage", "casia" (train on v2, test on v1), "casia1", "columbia", "nist16", "custom" or "demo".
+    # "coverage", "casia" (train on v2, test on v1), "casia1", "columbia", "nist16", "custom",
+    # "generated" or "demo".
     name: str = "demo"
     # "default"; "test" to put everything in the test split; "paper" for Columbia's 135/45;
     # "usual" for NIST16's 404/160.
@@ -24,6 +25,9 @@ class DataSpec:
     # How masks of photos with an EXIF rotation were drawn: "stored", "displayed", or "auto" to tell by size.
     masks_drawn: str = "auto"
 
-    # The demo's training samples and their side in pixels. Validation and test each get a tenth as many.
+    # What "generated" is made from: a folder, or else COCO's, and a COCO-format file with its polygons.
+    photos: str = ""
+    outlines: str = ""
+    # The training samples of "generated" and "demo". Validation and test each get a tenth as many.
     count: int = 1500
-    size: int = 128
+    size: int = 128  # The side of the demo's, in pixels.

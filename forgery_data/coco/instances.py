@@ -1,4 +1,4 @@
-"""Reads and checks a COCO instances file. Masks and keypoints are ignored."""
+"""Reads and checks a COCO instances file. Keypoints are ignored."""
 
 import dataclasses
 import json
@@ -13,7 +13,6 @@ from forgery_data.source import Finding
 MAX_BYTES = 4 * 10**9
 
 T = TypeVar("T")
-_UNUSED_KEYS = ("segmentation", "keypoints")
 
 
 class Annotation(NamedTuple):
@@ -22,6 +21,8 @@ class Annotation(NamedTuple):
     category_id: int
     area: float
     crowd: bool
+    segmentation: Any = None
+    """Polygons or RLE, as in the file. Kept only on request."""
 
 
 class ImageEntry(NamedTuple):
@@ -30,6 +31,11 @@ class ImageEntry(NamedTuple):
     height: int
     width: int
     annotations: list[Annotation]
+    licence: int | None = None
+
+    def shows(self, annotation: Annotation) -> bool:
+        left, top, width, height = annotation.bbox
+        return min(left + width, self.width) > max(left, 0) and min(top + height, self.height) > max(top, 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,9 +46,17 @@ class Instances:
     """Boxes that are empty or lie wholly outside their image. COCO's own files have a few."""
 
 
-def read_instances(path: Path) -> Instances:
-    """Raises a `UserError` that names the first malformed entry."""
-    document = _parse(path)
+def read_instances(
+    path: Path, *, outlines: bool = False, keep_dropped: bool = False, needs_file_names: bool = True
+) -> Instances:
+    """Raises a `UserError` that names the first malformed entry.
+
+    Args:
+        outlines: Keeps each annotation's segmentation, which takes most of the memory.
+        keep_dropped: Leaves the `dropped` boxes in their images, so that positions match the file's.
+        needs_file_names: If false, an image without one is named after its id.
+    """
+    document = _parse(path, unused=("keypoints",) if outlines else ("keypoints", "segmentation"))
 
     def entries(section: str, read: Callable[[Any], T]) -> Iterator[T]:
         for position, entry in enumerate(document[section]):
@@ -61,24 +75,30 @@ def read_instances(path: Path) -> Instances:
         return found
 
     categories = by_id("categories", entries("categories", _category))
-    images = by_id("images", ((image.id, image) for image in entries("images", _image)))
+    listed = entries("images", lambda entry: _image(entry, needs_file_names))
+    images = by_id("images", ((image.id, image) for image in listed))
     dropped = []
     annotations = entries("annotations", lambda entry: _annotation(entry, images, categories))
     for position, (image, annotation) in enumerate(annotations):
-        left, top, width, height = annotation.bbox
-        if min(left + width, image.width) > max(left, 0) and min(top + height, image.height) > max(top, 0):
+        if (shown := image.shows(annotation)) or keep_dropped:
             image.annotations.append(annotation)
-        else:
-            reason = f"the box {list(annotation.bbox)} covers nothing of {image.file_name}"
-            dropped.append(Finding(f"annotations[{position}]", reason))
+        if not shown:
+            number = document["annotations"][position].get("id")
+            box = f"the box {list(annotation.bbox)}" + ("" if number is None else f" with id {number}")
+            dropped.append(Finding(f"annotations[{position}]", f"{box} covers nothing of {image.file_name}"))
     return Instances(dict(sorted(categories.items())), list(images.values()), dropped)
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def _parse(path: Path, unused: tuple[str, ...]) -> dict[str, Any]:
+    def trimmed(entry: dict[str, Any]) -> dict[str, Any]:
+        for key in unused:
+            entry.pop(key, None)
+        return entry
+
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is larger than {MAX_BYTES // 10**9} GB. Split it.")
     try:
-        document = json.loads(path.read_bytes(), object_hook=_without_outlines)
+        document = json.loads(path.read_bytes(), object_hook=trimmed)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is cut short or is not JSON: {error}.") from error
     for section in ("images", "annotations", "categories"):
@@ -87,23 +107,18 @@ def _parse(path: Path) -> dict[str, Any]:
     return document
 
 
-def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
-    """They would take most of the memory."""
-    for key in _UNUSED_KEYS:
-        entry.pop(key, None)
-    return entry
-
-
 def _category(entry: Any) -> tuple[int, str]:
     if not 0 <= (number := _whole(entry, "id")) < 2**31:
         raise ValueError(f"its id {number} is negative or too large")
     return number, str(entry["name"]).strip()
 
 
-def _image(entry: Any) -> ImageEntry:
+def _image(entry: Any, needs_file_name: bool) -> ImageEntry:
     image_id = entry["id"] if isinstance(entry["id"], int | str) else _whole(entry, "id")
-    file_name = str(entry["file_name"]).replace("\\", "/")  # As tools on Windows write it.
-    return ImageEntry(image_id, file_name, _whole(entry, "height"), _whole(entry, "width"), [])
+    file_name = str(entry["file_name"] if needs_file_name else entry.get("file_name", f"image {image_id}"))
+    file_name = file_name.replace("\\", "/")  # As tools on Windows write it.
+    height, width = _whole(entry, "height"), _whole(entry, "width")
+    return ImageEntry(image_id, file_name, height, width, [], entry.get("license"))
 
 
 def _annotation(
@@ -118,7 +133,8 @@ def _annotation(
     if len(bbox) != 4 or not math.isfinite(sum(bbox)):
         raise ValueError("its bbox is not four finite numbers")
     area = float(entry.get("area") or bbox[2] * bbox[3])
-    return images[entry["image_id"]], Annotation(bbox, category, area, bool(int(entry.get("iscrowd") or 0)))
+    crowd = bool(int(entry.get("iscrowd") or 0))
+    return images[entry["image_id"]], Annotation(bbox, category, area, crowd, entry.get("segmentation"))
 
 
 def _whole(entry: Any, key: str) -> int:

@@ -1,14 +1,15 @@
 """COVERAGE: 100 copy-moves beside similar but genuine objects (Wen et al., ICIP 2016)."""
 
+import dataclasses
 import re
 from pathlib import Path
 
 from forgery_core.images import find_images
 from forgery_data.catalog import Catalog, Entry
-from forgery_data.mask_rules import CroppedPhoto, WhiteIsForged
+from forgery_data.mask_rules import CroppedPhoto, MaskRule, WhiteIsForged
 from forgery_data.readers.download import Download, partial_notes
 from forgery_data.readers.pairing import index, pair
-from forgery_data.source import Remarks, Split
+from forgery_data.source import Mask, Remarks, Split
 from forgery_data.splits import published_test_names, sides_by_count
 
 DOWNLOAD = Download(
@@ -18,7 +19,8 @@ DOWNLOAD = Download(
     folder_name="coverage",
     landmarks=("image/*[0-9]t.*",),
 )
-PROTOCOLS = {"default": "COVERAGE: the 25 test forgeries of PSCC-Net's split; 60 train and 15 validate."}
+_SPLIT = "COVERAGE: the 25 test forgeries of PSCC-Net's split; 60 train and 15 validate."
+PROTOCOLS = {"default": _SPLIT, "with_source": f"{_SPLIT} The masks also mark the region that was copied."}
 
 _NUMBERS = [str(number) for number in range(1, 101)]
 
@@ -32,6 +34,18 @@ CROPS = {
     "59": CroppedPhoto((547, 526), top=70, left=0),
     "61": CroppedPhoto((484, 792), top=0, left=150),
 }
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithSource:
+    """Adds `Ncopy` to `Nforged`. Both were drawn on the same canvas."""
+
+    rule: MaskRule
+
+    def __call__(self, mask: Path, photo: Path, size: tuple[int, int], /) -> tuple[Mask, str]:
+        forged, repair = self.rule(mask, photo, size)
+        source, _ = self.rule(mask.with_stem(f"{mask.stem[: -len('forged')]}copy"), photo, size)
+        return forged | source, repair
 
 
 def read(manual_dir: Path, protocol: str) -> Catalog:
@@ -53,9 +67,13 @@ def read(manual_dir: Path, protocol: str) -> Catalog:
         "COVERAGE", forgeries=(len(forgeries), 100), originals=(len(originals), 100)
     )
 
+    def rule(number: str) -> MaskRule:
+        forged = CROPS.get(number, WhiteIsForged())
+        return _WithSource(forged) if protocol == "with_source" else forged
+
     side = sides()
     entries = [
-        Entry(photo.name, photo, mask, number, side[number], "copy-move", CROPS.get(number, WhiteIsForged()))
+        Entry(photo.name, photo, mask, number, side[number], "copy-move", rule(number))
         for number, (photo, mask) in forgeries.items()
     ]
     entries += [Entry(photo.name, photo, None, number, side[number]) for number, photo in originals.items()]
