@@ -1,0 +1,1 @@
+"""Scorers that find the object that does not belong in a scene."""

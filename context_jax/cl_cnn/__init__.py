@@ -1,0 +1,1 @@
+"""CL-CNN (Jang and Hou, Sensors 2020)."""

@@ -1,0 +1,158 @@
+"""From an image's objects to a verdict: the scorer, its thresholds and its reasons."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from context_jax import calibration, networks
+from context_jax.categories import classes_of
+from context_jax.cl_cnn import scorer as cl_cnn
+from context_jax.explanation import explain
+from context_jax.scoring import Scores
+from context_jax.set_model import scorer as set_model
+from forgery_core import configs, weights
+from forgery_core.errors import UserError, require_at_least
+from forgery_data.coco.instances import ImageEntry
+from forgery_data.layouts.arrays import MOST_OBJECTS, Layouts, from_images, is_object
+from forgery_data.layouts.edits import Edit
+
+TOO_FEW = "too few objects to judge: it takes two of different categories"
+
+_SHIPPED = Path(__file__).parent / "shipped"
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """The `verdict` part of a config. `docs/context.md` explains each setting."""
+
+    false_alarms: float = 0.05
+    top_n: int = 1
+    rule: str = "gain"
+    printed_threshold: float = 0.2
+
+    def __post_init__(self) -> None:
+        require_at_least("verdict.top_n", self.top_n, 1)
+        low, *_, high = calibration.RATES
+        if not low <= self.false_alarms <= high:
+            raise UserError(
+                f"verdict.false_alarms must be between {low} and {high}, not {self.false_alarms}."
+            )
+        if self.rule not in cl_cnn.RULES:
+            raise UserError(f"verdict.rule is one of {list(cl_cnn.RULES)}, not {self.rule!r}.")
+        if not 0 < self.printed_threshold < 1:
+            raise UserError(
+                f"verdict.printed_threshold must be between 0 and 1, not {self.printed_threshold}."
+            )
+
+
+class Judge:
+    """Scores whose scale is the same for every scorer: an image is flagged above 0.5."""
+
+    def __init__(self, stored: weights.Weights, verdict: Verdict | None = None) -> None:
+        description = stored.description
+        if "calibration" not in description:
+            raise UserError(f"These weights have no thresholds. Use a finished run's {weights.BEST_NAME}.")
+        self.verdict, self.categories = verdict or Verdict(), dict(description["categories"])
+        self.table = networks.table_of(description)
+        self.network = weights.filled(networks.abstract_network(description), stored.tensors)
+        is_cl_cnn = description["model"] == networks.CL_CNN
+        self._printed = is_cl_cnn and self.verdict.rule == "printed"
+        self._calibration = configs.build(calibration.Calibration, description["calibration"])
+        self._scorer = (
+            cl_cnn.make_scorer(self.network, self.verdict.rule)
+            if is_cl_cnn
+            else set_model.make_scorer(self.network)
+        )
+
+    def classes_of(self, categories: Mapping[int, str]) -> dict[int, int]:
+        return classes_of(categories, self.categories)
+
+    def score(self, layouts: Layouts) -> Scores:
+        """A layout's score is how far it is above its threshold. No layout may be empty."""
+        return self.above_threshold(self._scorer(layouts), layouts)
+
+    def above_threshold(self, scores: Scores, layouts: Layouts) -> Scores:
+        if self._printed:
+            threshold = -logit(self.verdict.printed_threshold)
+        else:
+            threshold = self._calibration.threshold(layouts.counts, self.verdict.false_alarms)
+        return dataclasses.replace(scores, layouts=scores.layouts - threshold)
+
+    def __call__(self, images: Sequence[ImageEntry], categories: Mapping[int, str]) -> list[dict[str, Any]]:
+        """A line of `docs/context.md`'s output for each image. `categories` names the ids that they use."""
+        classes = self.classes_of(categories)
+        layouts = from_images(images, classes)
+        if layouts.counts.max(initial=0) > MOST_OBJECTS:
+            name = images[int(layouts.counts.argmax())].file_name
+            raise UserError(f"{name} has more than {MOST_OBJECTS} objects, which is too many to score.")
+        lines = [_unjudged(image, categories, classes) for image in images]
+        judged = np.flatnonzero(layouts.category_counts() > 1)
+        layouts = layouts[judged]
+        scores = self.score(layouts)
+        abnormality = expit(scores.objects.astype(float))
+        for index, start, count, margin in zip(
+            judged, layouts.starts, layouts.counts, scores.layouts, strict=True
+        ):
+            line, own = lines[index], slice(start, start + count)
+            places = [place for place, entry in enumerate(line["objects"]) if "ignored" not in entry]
+            for place, value in zip(places, abnormality[own].tolist(), strict=True):
+                line["objects"][place]["abnormality"] = value
+            line |= {
+                "score": float(expit(margin)),
+                "flagged": bool(margin > 0),
+                "judged": True,
+                "reason": None,
+            }
+            if line["flagged"]:
+                ranked = np.argsort(-scores.objects[own], kind="stable")[: self.verdict.top_n].tolist()
+                line["suspects"] = [places[rank] for rank in ranked]
+                # The runners-up of a lone suspect may be quite innocent.
+                accused = ranked[:1] + [rank for rank in ranked[1:] if abnormality[start + rank] > 0.5]
+                line["reason"] = "; ".join(
+                    self._reason(start + rank, own, layouts, scores) for rank in accused
+                )
+        return lines
+
+    def _reason(self, suspect: int, own: slice, layouts: Layouts, scores: Scores) -> str:
+        edit = Edit.FOREIGN if scores.edits is None else scores.edits[suspect]
+        names = list(self.categories.values())
+        return explain(int(layouts.classes[suspect]), layouts.classes[own], edit, self.table, names)
+
+
+def load_judge(source: str | Path = networks.SET_MODEL, verdict: Verdict | None = None) -> Judge:
+    """Opens the shipped "context" or "cl_cnn", or a weights file or workdir."""
+    is_shipped = isinstance(source, str) and source in networks.NETWORKS
+    return Judge(shipped_weights(str(source)) if is_shipped else read_weights(source), verdict)
+
+
+def shipped_weights(scorer: str) -> weights.Weights:
+    return read_weights(_SHIPPED / f"{scorer}.safetensors")
+
+
+def read_weights(location: str | Path) -> weights.Weights:
+    stored = weights.load(weights.locate(location))
+    if (model := stored.description.get("model")) not in networks.NETWORKS:
+        raise UserError(f"{location} holds no context scorer, but the weights of {model!r}.")
+    return stored
+
+
+def _unjudged(image: ImageEntry, categories: Mapping[int, str], classes: Mapping[int, int]) -> dict[str, Any]:
+    objects = []
+    for box in image.annotations:
+        entry = {
+            "category_id": box.category_id,
+            "name": categories.get(box.category_id),
+            "bbox": list(box.bbox),
+            "abnormality": 0.0,
+        }
+        if box.category_id not in classes:
+            entry["ignored"] = "unknown category"
+        elif not is_object(image, box):
+            entry["ignored"] = "crowd" if box.crowd else "empty or outside the image"
+        objects.append(entry)
+    verdict = {"score": 0.0, "flagged": False, "judged": False, "reason": TOO_FEW, "suspects": []}
+    return {"image_id": image.id, "file_name": image.file_name, **verdict, "objects": objects}

@@ -1,0 +1,48 @@
+"""The scorers' networks, and what a weights file says about one."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from flax import nnx
+
+from context_jax.cl_cnn import model as cl_cnn
+from context_jax.set_model import model as set_model
+from forgery_core import configs
+from forgery_data.layouts.cooccurrence import Cooccurrence
+
+CL_CNN, SET_MODEL = "cl_cnn", "context"
+
+NETWORKS: dict[str, tuple[Any, Any]] = {
+    CL_CNN: (cl_cnn.CLCNN, cl_cnn.Architecture),
+    SET_MODEL: (set_model.SetModel, set_model.Architecture),
+}
+
+
+def describe(
+    model: str, architecture: Mapping[str, Any], categories: Mapping[int, str], table: Cooccurrence
+) -> dict[str, Any]:
+    return {
+        "model": model,
+        "architecture": dataclasses.asdict(configs.build(NETWORKS[model][1], architecture)),
+        "categories": list(categories.items()),
+        "cooccurrence": {"together": table.together.tolist(), "images": table.images},
+    }
+
+
+def new_network(description: Mapping[str, Any], seed: int = 0) -> Any:
+    network, settings = NETWORKS[description["model"]]
+    architecture = configs.build(settings, description["architecture"])
+    return network(architecture, len(description["categories"]), rngs=nnx.Rngs(seed))
+
+
+def abstract_network(description: Mapping[str, Any]) -> Any:
+    """The structure alone, to be filled with weights."""
+    return nnx.eval_shape(lambda: new_network(description))
+
+
+def table_of(description: Mapping[str, Any]) -> Cooccurrence:
+    return Cooccurrence(
+        np.array(description["cooccurrence"]["together"]), description["cooccurrence"]["images"]
+    )

@@ -1,0 +1,24 @@
+"""What the context scorers' configs share."""
+
+from ml_collections import ConfigDict
+
+from context_jax import networks
+from detection.detections import Selection
+from detection.resizing import Resizing
+from forgery_core import configs
+from forgery_data.layouts.spec import LayoutSpec
+
+
+def scorer_config(scorer: str, detector: str) -> ConfigDict:
+    return ConfigDict(
+        {
+            "task": "context_jax",
+            "scorer": scorer,
+            "model": configs.section(networks.NETWORKS[scorer][1]()),
+            "data": configs.section(LayoutSpec()),
+            "verdict": {"false_alarms": 0.05, "top_n": 1},
+            "detector": detector,
+            "detect": configs.section(Selection(min_score=0.7)),
+            "resizing": configs.section(Resizing()),
+        }
+    )

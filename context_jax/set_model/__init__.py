@@ -1,0 +1,1 @@
+"""A small transformer that scores all of a layout's objects at once."""

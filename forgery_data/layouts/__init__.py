@@ -1,0 +1,1 @@
+"""Layouts: which objects a scene has and where they are, without its pixels."""
