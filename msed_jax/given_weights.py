@@ -1,4 +1,4 @@
-"""The weights that a command names, and how its flags combine with what they say about themselves."""
+"""The weights that a command means, and how its flags combine with what they say about themselves."""
 
 import dataclasses
 
@@ -6,25 +6,26 @@ from ml_collections import ConfigDict
 
 from forgery_core import cluster, configs, weights
 from forgery_core.compute import Compute
-from forgery_core.errors import UserError
 from forgery_core.runner import Options
-from msed_jax.localizer import MSEDLocalizer, abstract_model, read_description
+from msed_jax.localizer import AnyLocalizer, localizer_of, read_description, shipped_weights
 
 
-def open_weights(config: ConfigDict, options: Options) -> weights.Weights:
-    """`--weights`, or else the workdir's. Also sets the config's network to theirs."""
-    stored = cluster.on_lead(lambda: weights.load(weights.locate(options.weights or options.workdir)))
-    architecture, _ = read_description(stored.description)
-    for name, value in dataclasses.asdict(architecture).items():
-        if options.overrides.get(f"model.{name}", value) != value:
-            raise UserError(f"The weights are of a network with {name} {value}. Drop --config.model.{name}.")
-        config.model[name] = value
+def open_weights(config: ConfigDict, options: Options, *, may_be_shipped: bool = False) -> weights.Weights:
+    """`--weights`, or else the workdir's, or else the config's shipped head. Sets the config's network."""
+    shipped = config.get("shipped") if may_be_shipped else None
+    stored = cluster.on_lead(
+        lambda: options.read_weights(
+            lambda location: weights.load(weights.locate(location)),
+            (lambda: shipped_weights(shipped)) if shipped else None,
+        )
+    )
+    options.adopt(config.model, dataclasses.asdict(read_description(stored.description)[0]))
     return stored
 
 
-def make_localizer(stored: weights.Weights, config: ConfigDict, options: Options) -> MSEDLocalizer:
+def make_localizer(stored: weights.Weights, config: ConfigDict, options: Options) -> AnyLocalizer:
     """Frames photos as the weights were trained to, unless a `--config.framing` flag says otherwise."""
-    architecture, framing = read_description(stored.description)
     asked = {name: config.framing[name] for name in config.framing if f"framing.{name}" in options.overrides}
-    template = abstract_model(architecture, method=configs.build(Compute, config.compute).convolution)
-    return MSEDLocalizer(weights.filled(template, stored.tensors), dataclasses.replace(framing, **asked))
+    framing = dataclasses.replace(read_description(stored.description)[1], **asked)
+    method = configs.build(Compute, config.compute).convolution
+    return localizer_of(stored, framing, backbone_file=config.get("backbone_file"), method=method)

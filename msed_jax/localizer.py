@@ -13,7 +13,11 @@ from forgery_core import configs, weights
 from forgery_core.errors import UserError
 from forgery_core.framing import Framing, localize
 from forgery_core.replicas import Replicas
-from msed_jax.model import MSED, Architecture
+from msed_jax.frozen.features import Backbone
+from msed_jax.frozen.localizer import FrozenLocalizer
+from msed_jax.model import DINOV2, MSED, Architecture
+
+SHIPPED = ("research", "commercial")
 
 _MODEL = "msed"
 
@@ -34,6 +38,9 @@ class MSEDLocalizer:
         return self._replicas.run(window_probabilities, window)
 
 
+AnyLocalizer = MSEDLocalizer | FrozenLocalizer
+
+
 @jax.jit(static_argnums=0)
 def window_probabilities(
     structure: nnx.GraphDef[MSED], state: nnx.State, window: UInt8[Array, "size size 3"]
@@ -43,11 +50,32 @@ def window_probabilities(
         return jax.nn.sigmoid(nnx.merge(structure, state)(window[None]).final[0])
 
 
-def load_localizer(path: str | Path) -> MSEDLocalizer:
-    """Opens a weights file, or a workdir's best weights, with the framing that they were trained for."""
-    stored = weights.load(weights.locate(path))
-    architecture, framing = read_description(stored.description)
-    return MSEDLocalizer(weights.filled(abstract_model(architecture), stored.tensors), framing)
+def load_localizer(path: str | Path = "research", *, backbone_file: str | Path | None = None) -> AnyLocalizer:
+    """Opens a shipped head, a weights file or a workdir's best weights, with the framing that they carry.
+
+    Args:
+        path: "research" and "commercial" name the shipped heads.
+        backbone_file: DINOv2's `model.safetensors`, for a machine that does not reach the hub.
+    """
+    is_shipped = isinstance(path, str) and path in SHIPPED and not Path(path).exists()
+    stored = shipped_weights(str(path)) if is_shipped else weights.load(weights.locate(path))
+    return localizer_of(stored, read_description(stored.description)[1], backbone_file=backbone_file)
+
+
+def shipped_weights(name: str) -> weights.Weights:
+    if name not in SHIPPED:
+        raise UserError(f"The shipped heads are {' and '.join(SHIPPED)}, not {name!r}.")
+    return weights.load(Path(__file__).parent / "shipped" / f"{name}.safetensors")
+
+
+def localizer_of(
+    stored: weights.Weights, framing: Framing, *, backbone_file: str | Path | None = None, **options: Any
+) -> AnyLocalizer:
+    """`options` are the network's."""
+    architecture, _ = read_description(stored.description)
+    if architecture.backbone == DINOV2:
+        return FrozenLocalizer(stored, Backbone(backbone_file), framing, **options)
+    return MSEDLocalizer(weights.filled(abstract_model(architecture, **options), stored.tensors), framing)
 
 
 def abstract_model(architecture: Architecture, **options: Any) -> MSED:

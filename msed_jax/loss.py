@@ -26,6 +26,17 @@ def pixel_bce(
     return losses.sum() / jnp.maximum((forged + authentic).sum(), 1e-6)
 
 
+def dice(
+    logits: Float[Array, "n h w"], masks: Shaped[Array, "n h w"], valid: Bool[Array, "n h w"] | None = None
+) -> Float[Array, ""]:
+    """1 less the soft F1 of each image that has forged pixels, averaged. Small edits count fully."""
+    weights = jnp.ones(masks.shape) if valid is None else valid
+    predicted, forged = jax.nn.sigmoid(logits) * weights, masks * weights
+    f1 = 2 * (predicted * forged).sum((1, 2)) / ((predicted + forged).sum((1, 2)) + 1)
+    counted = forged.any((1, 2))
+    return ((1 - f1) * counted).sum() / jnp.maximum(counted.sum(), 1)
+
+
 def msed_loss(
     logits: Logits,
     masks: Shaped[Array, "n h w"],
@@ -33,6 +44,7 @@ def msed_loss(
     *,
     multi_supervision: bool = True,
     forged_weight: float = 1.0,
+    dice_weight: float = 0.0,
 ) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
     """Returns the sum of the heads' losses, and each by name. The ablation supervises `final` alone."""
     heads = logits._asdict() if multi_supervision else {"final": logits.final}
@@ -40,6 +52,8 @@ def msed_loss(
         f"loss_{name}": pixel_bce(head, masks, valid, forged_weight=forged_weight)
         for name, head in heads.items()
     }
+    if dice_weight:
+        losses["loss_dice"] = dice_weight * dice(logits.final, masks, valid)
     return jnp.stack(list(losses.values())).sum(), losses
 
 

@@ -1,66 +1,82 @@
 """What `msed_jax.main` does in each mode."""
 
-import dataclasses
+import functools
 
 import jax
 from ml_collections import ConfigDict
 
 from forgery_core import cluster, configs, weights
-from forgery_core.compute import Compute
 from forgery_core.errors import UserError
 from forgery_core.prediction import predict_files
 from forgery_core.runner import Options
 from forgery_core.training import console, loop, workdir
 from forgery_core.training.plan import TrainSettings, global_batch
+from forgery_core.training.record import run_record
 from forgery_data import audit as auditing
 from forgery_data.fingerprints import same_everywhere
+from forgery_data.locations import prepared_root
 from forgery_data.prepared import PreparedDataset, load
 from forgery_data.spec import DataSpec
+from msed_jax.frozen.features import Backbone
+from msed_jax.frozen.localizer import FrozenLocalizer
+from msed_jax.frozen.training import cached_task
 from msed_jax.given_weights import make_localizer, open_weights
+from msed_jax.model import RESNET, Architecture
 from msed_jax.report import report_test
 from msed_jax.task import make_task
 
 # Files may move, since the fingerprint covers their contents.
-_CHANGEABLE = (
-    *(f"data.{name}" for name in ("images", "masks", "benco", "imd2020", "authentic")),
-    *(f"compute.{field.name}" for field in dataclasses.fields(Compute)),
-)
+_LOCATIONS = ("images", "masks", "benco", "imd2020", "authentic", "photos", "outlines")
+_CHANGEABLE = ["backbone_file", "shipped", *(f"data.{name}" for name in _LOCATIONS)]
 # The splits that are trained on, by the one that chooses the best weights.
 _TRAINING_SPLITS = {"validation": ("train",), "test": ("train", "validation")}
 
 
 def train(config: ConfigDict, options: Options) -> int | None:
     settings = configs.build(TrainSettings, config.train)
-    batch_size = global_batch(settings, jax.device_count())
+    global_batch(settings, jax.device_count())  # Refuses a batch that does not fit before the data is read.
     if config.select_on not in _TRAINING_SPLITS:
         raise UserError(f"select_on is one of {list(_TRAINING_SPLITS)}, not {config.select_on!r}.")
     start = open_weights(config, options) if options.weights else None
     dataset = _open_dataset(config, options, needed=("train", config.select_on))
-    trained_on = [*(start.description.get("trained_on", []) if start else []), dataset.identity]
-    task = make_task(
-        config,
-        dataset.split(*_TRAINING_SPLITS[config.select_on], authentic=config.train_on_authentic),
-        dataset.split(config.select_on, authentic=False),
-        start=start.tensors if start else None,
-        provenance={"trained_on": trained_on, "selected_on": config.select_on},
-    )
-    facts = {
-        "global_batch": batch_size,
-        "dataset_fingerprint": dataset.fingerprint,
-        "initial_weights": start.digest() if start else None,
-    }
-    with workdir.claim(options.workdir, workdir.RunRecord(config.to_dict(), facts, _CHANGEABLE)) as folder:
+    extra = _open_generated(config, options)
+    used = [*extra, dataset]
+    trained_on = [
+        *(start.description.get("trained_on", []) if start else []),
+        *(data.identity for data in used),
+    ]
+    provenance = {"trained_on": trained_on, "selected_on": config.select_on}
+    training = dataset.split(*_TRAINING_SPLITS[config.select_on], authentic=config.train_on_authentic)
+    validation = dataset.split(config.select_on, authentic=False)
+    fingerprints = [data.fingerprint for data in used]
+    if configs.build(Architecture, config.model).backbone == RESNET:
+        tensors = start.tensors if start else None
+        task_of_run = functools.partial(make_task, config, training, validation, start=tensors)
+    elif "views" not in config:
+        raise UserError("A head on DINOv2 is trained with configs/localizer.py. Set its --config.data.name.")
+    else:
+        backbone = Backbone(config.backbone_file)
+        fingerprints.append(backbone.identity["digest"])
+        sets = [(training, config.views), *((data.split("train"), 1) for data in extra)]
+        task_of_run = functools.partial(
+            cached_task, config, backbone, sets, validation, start, options.data_dir
+        )
+    with workdir.claim(
+        options.workdir, run_record(config, "+".join(fingerprints), start, _CHANGEABLE)
+    ) as folder:
+        task = task_of_run(provenance=provenance)
         exit_code = loop.train(task, settings, folder, profile=options.profile)
         if exit_code is None and dataset.split("test"):
             best = cluster.on_lead(lambda: weights.load(weights.locate(folder.root)))
-            report_test(
-                best, make_localizer(best, config, options), dataset, options.workdir, workdirs_best=True
-            )
+            localizer = make_localizer(best, config, options)
+            if isinstance(localizer, FrozenLocalizer):
+                localizer.keep_features_in(prepared_root(options.data_dir))
+            report_test(best, localizer, dataset, options.workdir, workdirs_best=True)
     return exit_code
 
 
 def evaluate(config: ConfigDict, options: Options) -> None:
-    stored = open_weights(config, options)
+    stored = open_weights(config, options, may_be_shipped=True)
     dataset = _open_dataset(config, options, needed=("test",))
     localizer = make_localizer(stored, config, options)
     report_test(stored, localizer, dataset, options.workdir, workdirs_best=options.names_workdirs_best())
@@ -68,7 +84,9 @@ def evaluate(config: ConfigDict, options: Options) -> None:
 
 def predict(config: ConfigDict, options: Options) -> int:
     inputs, output = options.prediction_paths("FOLDER")
-    localizer = make_localizer(open_weights(config, options), config, options)
+    # A workdir has no other use here, so one that was named must hold the weights.
+    stored = open_weights(config, options, may_be_shipped=options.workdir_is_default)
+    localizer = make_localizer(stored, config, options)
     report = predict_files(localizer, inputs, output)
     console.say(f"Predicted on {report.done} photo(s) and skipped {len(report.failed)}. See {output}")
     return 1 if report.failed else 0
@@ -82,6 +100,16 @@ def audit(config: ConfigDict, options: Options) -> None:
             spec, manual_dir=options.manual_dir, data_dir=options.data_dir, output=folder.root
         )
     print(text.removesuffix(str(folder.root)) + folder.location)
+
+
+def _open_generated(config: ConfigDict, options: Options) -> list[PreparedDataset]:
+    """The forgeries that are generated beside the dataset, if the config asks for any."""
+    if not config.get("generated") or config.model.backbone == RESNET:
+        return []
+    spec = DataSpec(
+        "generated", photos=config.data.photos, outlines=config.data.outlines, count=config.generated
+    )
+    return [same_everywhere(lambda: load(spec, manual_dir=options.manual_dir, data_dir=options.data_dir))]
 
 
 def _open_dataset(config: ConfigDict, options: Options, needed: tuple[str, ...]) -> PreparedDataset:

@@ -57,7 +57,7 @@ def paper_recipe(dataset: str) -> ConfigDict:
             "initial_probability": 0.5,
             "framing": configs.section(Framing("resize", 512)),
             "augment": configs.section(Augmentation()),
-            "loss": {"multi_supervision": True, "forged_weight": 1.0},
+            "loss": {"multi_supervision": True, "forged_weight": 1.0, "dice_weight": 0.0},
             "optimizer": configs.section(
                 OptimizerSettings("sgd", 0.007, head_rate=10.0, weight_decay=5e-4, gradient_scale=0.25)
             ),

@@ -9,7 +9,7 @@ from forgery_core.cluster_evaluation import evaluate_everywhere, sample_sheet
 from forgery_core.training import console, workdir
 from forgery_core.weights import Weights
 from forgery_data.prepared import PreparedDataset
-from msed_jax.localizer import MSEDLocalizer, read_description
+from msed_jax.localizer import AnyLocalizer, read_description
 from msed_jax.task import collapse_warning
 
 _SHOWN = 8
@@ -19,7 +19,7 @@ _SAME_PHOTOS = {"casia1": "casia"}
 
 
 def report_test(
-    stored: Weights, localizer: MSEDLocalizer, dataset: PreparedDataset, location: str, *, workdirs_best: bool
+    stored: Weights, localizer: AnyLocalizer, dataset: PreparedDataset, location: str, *, workdirs_best: bool
 ) -> None:
     """Writes the results to the workdir at `location`. `workdirs_best` says if these are its own weights."""
     description = stored.description
@@ -30,7 +30,7 @@ def report_test(
         "dataset": dataset.identity,
         "weights": {"digest": stored.digest()} | {key: description.get(key) for key in _ABOUT_WEIGHTS},
         "framing": dataclasses.asdict(localizer.framing),
-        "notes": [*dataset.notes, *_leak_notes(description, dataset.identity)],
+        "notes": [*dataset.notes, *leak_notes(description, dataset.identity)],
     }
     own = (
         workdirs_best
@@ -62,7 +62,7 @@ def _summarize(scores: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _leak_notes(description: Mapping[str, Any], tested: Mapping[str, str]) -> list[str]:
+def leak_notes(description: Mapping[str, Any], tested: Mapping[str, str]) -> list[str]:
     def photos(dataset: Mapping[str, str]) -> str:
         return _SAME_PHOTOS.get(dataset["name"], dataset["name"])
 

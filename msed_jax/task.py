@@ -23,7 +23,7 @@ from msed_jax.localizer import MSEDLocalizer, abstract_model, describe
 from msed_jax.loss import msed_loss
 from msed_jax.model import MSED, Architecture
 
-_LOGGED = ("auc", "f1", "f1_all_forged", "empty_share")
+LOGGED = ("auc", "f1", "f1_all_forged", "empty_share")
 _COLLAPSED = 0.9
 _SHOWN = 4
 
@@ -67,7 +67,7 @@ def make_task(
             raise UserError("Every validation mask is wholly forged, so there is no AUC. Check the masks.")
         picture = sample_sheet(localizer, validation, _SHOWN) if cluster.is_lead() else None
         return Validation(
-            scores["auc"], {name: scores[name] for name in _LOGGED}, picture, collapse_warning(scores)
+            scores["auc"], {name: scores[name] for name in LOGGED}, picture, collapse_warning(scores)
         )
 
     return Task(

@@ -25,13 +25,13 @@ def convert(state: State, model: nnx.Module, layers: Mapping[str, str]) -> dict[
 
     Args:
         model: Gives the tensors' names and shapes. It may be abstract.
-        layers: PyTorch's dotted path for each of the model's layers.
+        layers: PyTorch's dotted path for each of the model's layers, and for each tensor outside one.
     """
     ours = {name: tensor.shape for name, tensor in weights.tensors_of(model).items()}
     sources, expected = {}, {}
     for name, shape in ours.items():
         layer, _, kind = name.rpartition(".")
-        source = sources[name] = f"{layers[layer]}.{_TENSOR_NAMES[kind]}"
+        source = sources[name] = layers.get(name) or f"{layers[layer]}.{_TENSOR_NAMES[kind]}"
         expected[source] = _channels_first(shape) if kind == "kernel" else shape
         if kind == "kernel" and source in state and state[source].ndim == 2:
             # A dense layer on a whole map, which PyTorch flattens with the channels first.

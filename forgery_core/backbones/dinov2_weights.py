@@ -1,0 +1,58 @@
+"""DINOv2's weights on the Hugging Face hub, and what they call each layer."""
+
+import math
+from pathlib import Path
+
+import safetensors.numpy
+from flax import nnx
+
+from forgery_core import downloads, weights
+from forgery_core.backbones.dinov2 import Architecture, DINOv2
+from forgery_core.errors import UserError
+from forgery_core.pytorch.state import convert
+
+REPOSITORY = "facebook/dinov2-small"
+
+_POSITIONS = "embeddings.position_embeddings"
+_BLOCK = {
+    "attention_norm": "norm1",
+    "dense_norm": "norm2",
+    "out": "attention.output.dense",
+    "widen": "mlp.fc1",
+    "narrow": "mlp.fc2",
+    "attention_gain": "layer_scale1.lambda1",
+    "dense_gain": "layer_scale2.lambda1",
+} | {name: f"attention.attention.{name}" for name in ("query", "key", "value")}
+
+
+def fetch_published() -> Path:
+    return downloads.from_hub(REPOSITORY, "name that file with --config.backbone_file")
+
+
+def read_checkpoint(path: Path) -> tuple[DINOv2, str]:
+    """The network in a `model.safetensors` of the hub's format, and the digest of its tensors."""
+    try:
+        state = safetensors.numpy.load_file(path)
+        _, tokens, width = state[_POSITIONS].shape
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise UserError(f"{path} is not a whole model.safetensors of {REPOSITORY} ({error}).") from error
+    state.pop("embeddings.mask_token", None)
+    layers = sum(name.endswith(".norm1.bias") for name in state)
+    architecture = Architecture(width, layers, math.isqrt(tokens - 1))
+    template = nnx.eval_shape(lambda: DINOv2(architecture, rngs=nnx.Rngs(0)))
+    model = weights.filled(template, convert(state, template, hub_layers(layers)))
+    return model, weights.Weights(state, {}).digest()
+
+
+def hub_layers(layers: int) -> dict[str, str]:
+    blocks = {
+        f"blocks.{index}.{ours}": f"encoder.layer.{index}.{theirs}"
+        for index in range(layers)
+        for ours, theirs in _BLOCK.items()
+    }
+    return blocks | {
+        "patches": "embeddings.patch_embeddings.projection",
+        "class_token": "embeddings.cls_token",
+        "positions": _POSITIONS,
+        "norm": "layernorm",
+    }

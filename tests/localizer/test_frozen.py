@@ -1,0 +1,116 @@
+"""A head on a frozen backbone: its features, their cache, and the command."""
+
+import json
+import runpy
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import skimage.data
+from PIL import Image
+
+from forgery_core import configs, weights
+from forgery_core.errors import UserError
+from forgery_core.localization import Example
+from forgery_core.runner import Options
+from msed_jax import localizer, modes
+from msed_jax.frozen.cache import FeatureCache
+from msed_jax.frozen.features import Backbone
+from msed_jax.frozen.localizer import abstract_head
+from msed_jax.frozen.residuals import noise_stream
+from msed_jax.frozen.similarity import self_similarity
+from msed_jax.frozen.views import random_view
+from msed_jax.loss import dice
+from tests import commands
+from tests.localizer import tiny_backbone
+
+
+@pytest.fixture(scope="module")
+def backbone_file(tmp_path_factory):
+    return tiny_backbone.write(tmp_path_factory.mktemp("backbone") / "model.safetensors")
+
+
+def marked_square():
+    mask = np.zeros((120, 200), bool)
+    mask[30:70, 20:70] = True
+    return Example("a", np.repeat(mask[..., None] * np.uint8(200), 3, axis=2), mask)
+
+
+def test_the_noise_stream_sees_grain_that_shrinking_would_hide():
+    rng = np.random.default_rng(0)
+    grain = rng.normal(0, 2, (1200, 1200, 1))
+    grain[:400, :400] *= 3
+    stream = noise_stream(np.repeat(128 + grain, 3, axis=2).round().astype(np.uint8), 12)
+    assert stream[:4, :4, 0].min() > 0.8 and np.abs(stream[5:, :, 0]).max() < 0.1
+
+
+@pytest.mark.parametrize("direction", [1, -1], ids=["shifted", "mirrored"])
+def test_self_similarity_links_a_copy_to_its_source(direction):
+    rng = np.random.default_rng(0)
+    window = rng.integers(256, size=(168, 168, 3), dtype=np.uint8)
+    window[98:154, 98:154] = window[14:70, 14:70][:, ::direction]
+    features, twins = jax.jit(self_similarity)(window, [rng.normal(size=(12, 12, 16))])
+    votes = np.asarray(features[..., -3])
+    assert min(votes[2, 2], votes[8, 8]) > 2 > votes[:4, 7:].max()
+    assert divmod(int(twins[2, 2]), 12) == (8, 8 if direction == 1 else 9)
+
+
+def test_a_views_mask_follows_its_pixels_and_some_views_are_authentic():
+    views = [random_view(marked_square(), 1, np.random.default_rng(seed)) for seed in range(60)]
+    for view in views:
+        assert np.mean((view.image[..., 0] > 100) != view.mask) < 0.01
+    assert 0 < sum(not view.mask.any() for view in views) < 20
+
+
+def test_dice_is_one_less_f1_and_ignores_authentic_images():
+    masks = np.zeros((2, 40, 40))
+    masks[0, :20] = 1
+    assert dice(np.full((2, 40, 40), 30.0), masks) == pytest.approx(1 - 2 / 3, abs=1e-3)
+
+
+def test_cached_features_are_the_backbones_and_are_computed_once(backbone_file, tmp_path):
+    backbone, example = Backbone(backbone_file), marked_square()
+    cached = FeatureCache(tmp_path, backbone, 56).fill([example, example], views=2)
+    assert len(cached) == 4 and len(set(cached.files)) == 2
+    for name, value in backbone(example.image, 56)._asdict().items():
+        np.testing.assert_array_equal(cached[0][name], value)
+    backbone.replicas = None
+    assert FeatureCache(tmp_path, backbone, 56).fill([example], views=2).files == cached.files[:2]
+
+
+def test_the_command_trains_a_head_that_only_runs_on_its_own_backbone(backbone_file, tmp_path):
+    flags = "--config=configs/localizer.py:smoke", f"--config.backbone_file={backbone_file}"
+    commands.run("msed_jax.main", *flags, f"--workdir={tmp_path}")
+    assert {"loss_encoder", "loss_decoder", "loss_final", "loss_dice"} <= commands.rows(tmp_path)[0].keys()
+    assert commands.results(tmp_path)["test"]["images"] == 3
+    probabilities = localizer.load_localizer(tmp_path, backbone_file=backbone_file)(skimage.data.coffee())
+    assert probabilities.shape == (400, 600) and 0 < probabilities.min() < probabilities.max() < 1
+    with pytest.raises(UserError, match="was trained on the DINOv2 weights"):
+        localizer.load_localizer(tmp_path, backbone_file=tiny_backbone.write(tmp_path / "other", seed=1))
+
+
+@pytest.mark.parametrize(
+    ("name", "data"), [("research", {"casia1", "generated"}), ("commercial", {"generated"})]
+)
+def test_a_shipped_head_is_small_fits_the_network_and_saw_only_its_data(name, data):
+    stored = localizer.shipped_weights(name)
+    weights.filled(abstract_head(stored.description), stored.tensors)
+    assert {dataset["name"] for dataset in stored.description["trained_on"]} == data
+    assert sum(tensor.nbytes for tensor in stored.tensors.values()) < 5e6
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("variant", ["", "commercial"])
+def test_a_shipped_head_finds_a_splice_with_no_workdir(tmp_path, variant):
+    photo, mask = skimage.data.rocket().copy(), np.zeros((427, 640), bool)
+    photo[60:200, 60:220], mask[60:200, 60:220] = skimage.data.chelsea()[70:210, 130:290], True
+    Image.fromarray(photo).save(tmp_path / "a.jpg", quality=85)
+    config = runpy.run_path(str(configs.find("configs/localizer.py")))["get_config"](variant)
+    options = Options(
+        "none", inputs=(str(tmp_path / "a.jpg"),), output=str(tmp_path / "out"), workdir_is_default=True
+    )
+    assert modes.predict(config, options) == 0
+    line = json.loads((tmp_path / "out/predictions.jsonl").read_text())
+    marked = np.array(Image.open(Path(tmp_path, "out", line["mask"]))) > 0
+    assert 2 * (marked & mask).sum() / (marked.sum() + mask.sum()) > 0.8
