@@ -11,7 +11,8 @@ from PIL import Image
 from forgery_core.errors import UserError
 from forgery_core.images import read_image
 from forgery_data.generated.forge import GENERATOR_VERSION, forge
-from forgery_data.source import SPLITS, Remarks, Sample, Split
+from forgery_data.generated.sized import Generated
+from forgery_data.source import SPLITS, Sample, Split
 from forgery_data.spec import ALL_TEST, DataSpec
 
 PROTOCOLS = {"default": "Generated demo data: training, validation and test are made from different photos."}
@@ -36,32 +37,16 @@ _LIMITS = {"count": (1, 100_000), "size": (32, 1024)}
 
 
 @dataclasses.dataclass(frozen=True)
-class Demo:
+class Demo(Generated):
     """A `Source` in which each sample depends only on its split, its number and the size."""
 
-    count: int
     size: int
-    everything_in_test: bool = False
-    remarks: Remarks = dataclasses.field(default_factory=Remarks)
-
-    def __len__(self) -> int:
-        return sum(map(self._count, SPLITS))
 
     def identity(self) -> object:
         photos = [
             [hashlib.sha256(_installed(name)).hexdigest() for name in PHOTOS[split]] for split in SPLITS
         ]
         return [GENERATOR_VERSION, self.count, self.size, self.everything_in_test, photos]
-
-    def samples(self, split: Split) -> Iterator[Sample]:
-        if not self.everything_in_test:
-            yield from self._generate(split)
-        elif split == "test":
-            for part in sorted(SPLITS):
-                yield from self._generate(part)
-
-    def _count(self, split: Split) -> int:
-        return self.count if split == "train" else max(self.count // 10, 4)  # One of each kind at least.
 
     def _generate(self, split: Split) -> Iterator[Sample]:
         photos = {name: Image.fromarray(read_image(_installed(name), upright=True)) for name in PHOTOS[split]}
@@ -75,7 +60,7 @@ def read(spec: DataSpec) -> Demo:
     for field, (low, high) in _LIMITS.items():
         if not low <= (value := getattr(spec, field)) <= high:
             raise UserError(f"The demo's {field} is {value}. Set --config.data.{field} from {low} to {high}.")
-    return Demo(spec.count, spec.size, everything_in_test=spec.protocol == ALL_TEST)
+    return Demo(spec.size, count=spec.count, everything_in_test=spec.protocol == ALL_TEST)
 
 
 def _installed(name: str) -> bytes:

@@ -13,7 +13,8 @@ from forgery_data import degradations, fingerprints
 from forgery_data.generated import retouching
 from forgery_data.generated.pool import Original, find_originals, unusable
 from forgery_data.generated.shots import random_shot
-from forgery_data.source import SPLITS, Finding, Remarks, Sample, Split
+from forgery_data.generated.sized import Generated
+from forgery_data.source import SPLITS, Finding, Sample, Split
 from forgery_data.spec import ALL_TEST, DataSpec
 
 PROTOCOLS = {"default": "Generated forgeries: training, validation and test are made from different photos."}
@@ -38,16 +39,10 @@ _FEWEST_PHOTOS = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class FromPhotos:
+class FromPhotos(Generated):
     """A `Source` in which each sample depends only on its split's photos and its number."""
 
     originals: list[Original]
-    count: int
-    everything_in_test: bool = False
-    remarks: Remarks = dataclasses.field(default_factory=Remarks)
-
-    def __len__(self) -> int:
-        return sum(map(self._count, SPLITS))
 
     def identity(self) -> object:
         photos = [
@@ -56,16 +51,6 @@ class FromPhotos:
             for photo in self.originals
         ]
         return [_VERSION, self.count, self.everything_in_test, fingerprints.of_json(photos)]
-
-    def samples(self, split: Split) -> Iterator[Sample | Finding]:
-        if not self.everything_in_test:
-            yield from self._generate(split)
-        elif split == "test":
-            for part in sorted(SPLITS):
-                yield from self._generate(part)
-
-    def _count(self, split: Split) -> int:
-        return self.count if split == "train" else max(self.count // 10, 4)  # One of each kind at least.
 
     def _generate(self, split: Split) -> Iterator[Sample | Finding]:
         usable = []
@@ -120,4 +105,4 @@ def read(spec: DataSpec, manual_dir: Path) -> FromPhotos:
     if not 1 <= spec.count <= _MOST_SAMPLES:
         raise UserError(f"The count is {spec.count}. Set --config.data.count from 1 to {_MOST_SAMPLES}.")
     originals = find_originals(spec.photos, spec.outlines, manual_dir)
-    return FromPhotos(originals, spec.count, everything_in_test=spec.protocol == ALL_TEST)
+    return FromPhotos(originals, count=spec.count, everything_in_test=spec.protocol == ALL_TEST)

@@ -39,7 +39,9 @@ def test_leaving_one_out_in_a_batch_equals_removing_each_object():
     np.testing.assert_allclose(natural.whole[layouts.starts], whole(model, layouts.padded(4)), atol=1e-5)
     for index, owner in enumerate(layouts.owners):
         without = layouts.kept(np.arange(len(layouts.owners)) != index)
-        assert natural.without[index] == pytest.approx(whole(model, without.padded(4))[owner], abs=1e-5)
+        assert natural.without[index] == pytest.approx(
+            float(whole(model, without.padded(4))[owner]), abs=1e-5
+        )
 
 
 def test_the_printed_rule_blames_another_object_than_the_text_means():

@@ -66,7 +66,7 @@ def test_a_views_mask_follows_its_pixels_and_some_views_are_authentic():
 def test_dice_is_one_less_f1_and_ignores_authentic_images():
     masks = np.zeros((2, 40, 40))
     masks[0, :20] = 1
-    assert dice(np.full((2, 40, 40), 30.0), masks) == pytest.approx(1 - 2 / 3, abs=1e-3)
+    assert float(dice(np.full((2, 40, 40), 30.0), masks)) == pytest.approx(1 - 2 / 3, abs=1e-3)
 
 
 def test_cached_features_are_the_backbones_and_are_computed_once(backbone_file, tmp_path):
