@@ -15,7 +15,7 @@ UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --
 PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 comma := ,
 
-.PHONY: help install demo lint test test-slow test-parity test-hub test-all bench pins
+.PHONY: help install demo lint test test-slow test-parity test-hub test-browser test-all bench results pins
 .NOTPARALLEL:
 
 help:
@@ -23,9 +23,10 @@ help:
 
 install: $(DONE)/project $(addprefix $(DONE)/extra-,$(subst $(comma), ,$(EXTRAS))) ## Create .venv, with the pinned versions
 
-demo: install ## Train, evaluate and draw predictions, with no dataset to download
+demo: install ## Train, evaluate and draw predictions with no dataset to download, then scan a forgery
 	$(BIN)/python -m msed_jax.main --config=configs/demo.py $(ARGS)
 	@echo "The pictures are in runs/demo/pictures"
+	$(BIN)/python -m forgery_scan.demo runs/demo-scan
 
 lint: install $(DONE)/extra-dev ## Check style, types and import layers
 	$(BIN)/ruff check .
@@ -45,10 +46,16 @@ test-parity: install $(DONE)/extra-dev $(DONE)/torch ## Compare with PyTorch, to
 test-hub: install $(DONE)/extra-dev ## Run the tests that download weights
 	$(PYTEST) -m hub $(ARGS)
 
-test-all: test test-slow test-parity test-hub ## Run all four suites
+test-browser: install $(DONE)/extra-dev ## Open the report in Chromium, which must be installed
+	$(PYTEST) -m browser $(ARGS)
+
+test-all: test test-slow test-parity test-hub test-browser ## Run all five suites
 
 bench: install $(DONE)/torch ## Time JAX beside PyTorch; on a GPU add EXTRAS=cuda
 	$(BIN)/python -m benchmarks.run $(ARGS)
+
+results: install ## Measure again what docs/results.md reports; needs the datasets and hours
+	$(BIN)/python -m benchmarks.results $(ARGS)
 
 # The tpu extra is left out, because JAX itself pins libtpu.
 pins: $(DONE)/uv ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade moves every pin

@@ -1,4 +1,4 @@
-"""Times each network here and in PyTorch, turn by turn, and writes `benchmarks/out/results.json`."""
+"""Times each network here and in PyTorch, then the scan, and writes `benchmarks/out/results.json`."""
 
 import argparse
 import contextlib
@@ -14,6 +14,7 @@ from benchmarks.worker import OURS, PEERS, Case
 
 OUTPUT = Path(__file__).parent / "out" / "results.json"
 
+_SCAN = "scan"
 _DETECTORS = [model for model in PEERS if model != "msed"]
 _CASES = {
     "cpu": {
@@ -42,18 +43,28 @@ def main() -> None:
     backend = subprocess.check_output(
         [sys.executable, "-c", "import jax; print(jax.default_backend())"], text=True
     )
-    cases = _CASES[backend.strip()]
+    cases = _CASES[backend.strip()] | {_SCAN: None}
     if unknown := set(arguments.cases or ()) - cases.keys():
         parser.error(f"no case {', '.join(unknown)}; this hardware has {', '.join(cases)}")
     rows = []
     for name in arguments.cases or cases:
-        peers = [
-            peer for peer in PEERS[cases[name].model] if not (arguments.no_compile and "compile" in peer)
-        ]
-        rows.append(_row(name, cases[name], _measure(cases[name], [OURS, *peers], arguments.rounds)))
-        print(_describe(rows[-1]), flush=True)
+        if case := cases[name]:
+            peers = [peer for peer in PEERS[case.model] if not (arguments.no_compile and "compile" in peer)]
+            rows.append(_row(name, case, _measure(case, [OURS, *peers], arguments.rounds)))
+            print(_describe(rows[-1]), flush=True)
+        else:
+            rows += _scan_rows()
         OUTPUT.parent.mkdir(exist_ok=True)
         OUTPUT.write_text(json.dumps(rows, indent=2) + "\n")
+
+
+def _scan_rows() -> list[dict[str, Any]]:
+    rows = json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.scan"]))
+    for row in rows:
+        print(f"{row['case']}: {row['ours_s']:.2f} s, {row['ours_s'] / row['peer_s']:.2f}x its {row['peer']}")
+        for stage, seconds in row.get("stages_s", {}).items():
+            print(f"  {stage:16}{seconds:8.3f} s")
+    return rows
 
 
 def _measure(case: Case, sides: list[str], rounds: int) -> dict[str, dict[str, Any]]:

@@ -19,6 +19,7 @@ __all__ = [
     "read_map",
     "read_mask",
     "read_orientation",
+    "stored_pixels",
     "stored_size",
 ]
 
@@ -34,16 +35,24 @@ def read_image(source: Source, *, upright: bool) -> UInt8[np.ndarray, "height wi
             datasets draw their masks. HEIC has no such choice: its decoder always turns the photo.
     """
     with decoding.open_image(source) as file:
-        if file.mode in ("I", "F"):
-            raise decoding.image_error(source, "has signed or 32-bit samples. Export it at 8 or 16 bits.")
-        image, orientation = decoding.load_stored(file)
-        if image.mode.startswith("I;16"):  # Pillow would clip these at 255.
-            grey = (np.asarray(image) >> (_deep_grey_bits(file) - 8)).astype(np.uint8)
-            pixels = np.repeat(grey[..., None], 3, axis=-1)
-        else:
-            image.info.pop("transparency", None)
-            pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        pixels, orientation = stored_pixels(file, source)
     return np.array(decoding.turn_upright(pixels, orientation if upright else 1), order="C")
+
+
+def stored_pixels(
+    file: Image.Image, source: Source, *, flatten: bool = False
+) -> tuple[UInt8[np.ndarray, "height width 3"], int]:
+    """A freshly opened photo's RGB and its orientation. `flatten` shows transparent areas as white."""
+    if file.mode in ("I", "F"):
+        raise decoding.image_error(source, "has signed or 32-bit samples. Export it at 8 or 16 bits.")
+    image, orientation = decoding.load_stored(file)
+    if image.mode.startswith("I;16"):  # Pillow would clip these at 255.
+        grey = (np.asarray(image) >> (_deep_grey_bits(file) - 8)).astype(np.uint8)
+        return np.repeat(grey[..., None], 3, axis=-1), orientation
+    if flatten and image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image.info.pop("transparency", None)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB")), orientation
 
 
 def read_mask(source: Source, *, upright: bool = False) -> Bool[np.ndarray, "height width"]:

@@ -62,5 +62,14 @@ def test_an_install_trains_from_an_empty_folder(tmp_path, source, package):
     workdir = empty / "runs/demo-smoke"
     assert json.loads((workdir / "results.json").read_text())["test"]["images"] > 0
     assert list((workdir / "pictures").iterdir())
+    scan = (
+        tmp_path / "venv/bin/forgery-scan",
+        workdir / "pictures/test.png",
+        "--out=report",
+        "--cues=copy_move",
+    )
+    assert "report/index.html" in run(*scan, cwd=empty)
+    shipped = "import context_jax.judge as j, msed_jax.localizer as m; j.load_judge(); m.shipped_weights('research')"
+    run(python, "-c", shipped, cwd=empty)
     (packages,) = tmp_path.glob("venv/lib/python*/site-packages")
     assert not {path.name for path in packages.iterdir()} & {"benchmarks", "tests", "torch", "tensorflow"}

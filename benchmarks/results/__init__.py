@@ -1,0 +1,1 @@
+"""Fits the scan's fusion, and regenerates `docs/results.md`."""

@@ -1,0 +1,42 @@
+"""Measures what `docs/results.md` reports, and writes it with its plots. A rerun reuses what is done."""
+
+from pathlib import Path
+
+from benchmarks.results import lab, maps, trainings, verdicts
+from forgery_core import storage
+from forgery_scan import fusion
+from forgery_scan.scanner import HEADS, Scanner
+
+_DOCS = Path(__file__).parents[2] / "docs"
+
+
+def main() -> None:
+    arguments = lab.parser(__doc__).parse_args()
+    shared = lab.Lab(arguments.manual_dir, arguments.runs)
+    scanner, commercial = (
+        Scanner(shared.all_examiners(head), fusion.Fusion.read(fusion.SHIPPED / f"{head}.json"))
+        for head in HEADS
+    )
+    ablation, curves = trainings.ablation(shared)
+    swept, sweep = maps.sweep(shared)
+    page = (
+        Path(__file__)
+        .with_name("page.md")
+        .read_text(encoding="utf-8")
+        .format(
+            **maps.localization(shared, scanner),
+            **verdicts.verdict_tables(shared, scanner, commercial),
+            copy_move=maps.copy_move(shared),
+            complement=verdicts.complement(shared, scanner),
+            laptop_runs=trainings.laptop_runs(shared),
+            ablation=ablation,
+            swept=swept,
+        )
+    )
+    files = {"results.md": page.encode(), "pictures/ablation.png": curves, "pictures/robustness.png": sweep}
+    for name, contents in files.items():
+        storage.write_whole(_DOCS / name, contents)
+
+
+if __name__ == "__main__":
+    main()

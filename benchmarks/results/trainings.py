@@ -1,0 +1,94 @@
+"""The training runs that the page reports, started if they are missing, and the ablation."""
+
+import io
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from benchmarks.results.lab import Lab
+from forgery_core import tables
+
+_SEEDS = (0, 1, 2)
+_ARMS = {"three heads": True, "final head alone": False}
+
+
+def finished(lab: Lab, name: str, config: str, *flags: str) -> Path:
+    workdir = lab.runs / name
+    if not (workdir / "results.json").exists():
+        raw = [f"--manual_dir={lab.manual_dir}"] if lab.manual_dir else []
+        command = [
+            sys.executable,
+            "-m",
+            "msed_jax.main",
+            f"--config=configs/{config}",
+            f"--workdir={workdir}",
+        ]
+        subprocess.run([*command, *raw, *flags], check=True)
+    return workdir
+
+
+def laptop_runs(lab: Lab) -> str:
+    rows = []
+    for name, config in {"coverage-small": "coverage.py:small", "demo": "demo.py"}.items():
+        test = _test(finished(lab, name, config))
+        scores = (tables.with_interval(test[key], test["intervals"][key]) for key in ("auc", "f1"))
+        alarms = f"{round(test['false_alarm_rate'] * test['authentic_images'])} of {test['authentic_images']}"
+        rows.append((f"`{config}`", test["images"], *scores, f"{test['f1_all_forged']:.3f}", alarms))
+    return tables.markdown(
+        ("config", "test forgeries", "`auc`", "`f1`", "`f1_all_forged`", "false alarms"), rows
+    )
+
+
+def ablation(lab: Lab) -> tuple[str, bytes]:
+    """A table of test scores, and a PNG of the validation curves."""
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    panels, rows = dict(zip(("f1", "auc"), figure.subplots(1, 2), strict=True)), []
+    for colour, (arm, supervised) in enumerate(_ARMS.items()):
+        flags = f"--config.loss.multi_supervision={supervised}"
+        workdirs = [
+            finished(
+                lab,
+                f"ablation-{supervised}-{seed}".lower(),
+                "localizer.py:small",
+                flags,
+                f"--config.train.seed={seed}",
+            )
+            for seed in _SEEDS
+        ]
+        cells = []
+        for name, axes in panels.items():
+            scores = [_test(workdir)[name] for workdir in workdirs]
+            cells.append(f"{statistics.fmean(scores):.3f} ({', '.join(f'{score:.3f}' for score in scores)})")
+            for workdir in workdirs:
+                axes.plot(
+                    *_curve(workdir, name),
+                    ".-",
+                    color=f"C{colour}",
+                    label=arm if workdir is workdirs[0] else None,
+                )
+            axes.set(xlabel="epoch", ylabel=f"validation {name}", xticks=_curve(workdirs[0], name)[0])
+            axes.grid(alpha=0.3, visible=True)
+        rows.append((arm, *cells))
+    panels["f1"].legend()
+    encoded = io.BytesIO()
+    figure.savefig(encoded, format="png", dpi=90)
+    return tables.markdown(
+        ("supervised", "test `f1`: mean (seeds)", "test `auc`: mean (seeds)"), rows
+    ), encoded.getvalue()
+
+
+def _test(workdir: Path) -> dict[str, Any]:
+    return json.loads((workdir / "results.json").read_text())["test"]
+
+
+def _curve(workdir: Path, name: str) -> np.ndarray:
+    rows = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
+    return np.transpose(
+        [(row["epoch"], row[f"validation/{name}"]) for row in rows if f"validation/{name}" in row]
+    )

@@ -1,0 +1,1 @@
+"""Scanning many files into one output folder."""

@@ -1,0 +1,99 @@
+"""Lays the far end of a proposed copy over the near end."""
+
+import contextlib
+import dataclasses
+from typing import Self
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+
+from forgery_scan.cues.copy_move.likeness import Plane
+from forgery_scan.cues.copy_move.proposal import SHORTEST_SHIFT, Proposal, moved
+
+# A larger region has keypoints far enough apart to fix its transform.
+_MOST_PIXELS_REFINED = 512**2
+_MOST_PIXELS_BENT = 1024**2
+
+
+@dataclasses.dataclass(frozen=True)
+class Overlay:
+    """A part of the photo around a proposal's points. `affine` takes its pixels to the photo's."""
+
+    grey: UInt8[np.ndarray, "photo_height photo_width"]
+    here: Plane
+    corner: np.ndarray
+    points: np.ndarray
+    affine: Float[np.ndarray, "2 3"]
+    heading: Float[np.ndarray, " 2"]
+    """A mirroring also takes the copy back to its source. Only what moves this way is followed."""
+
+    @classmethod
+    def around(cls, grey: UInt8[np.ndarray, "height width"], proposal: Proposal) -> Self:
+        shifts = moved(proposal.points, proposal.affine) - proposal.points
+        heading = np.linalg.eigh(shifts.T @ shifts)[1][:, -1]
+        heading *= np.copysign(1, np.median(shifts @ heading))
+        points = proposal.points[shifts @ heading >= 0]
+        margin = 0.7 * np.ptp(points, axis=0).max() + 100
+        corner = np.maximum(points.min(0) - margin, 0).astype(int)
+        right, bottom = (points.max(0) + margin).astype(int)
+        here = grey[corner[1] : bottom, corner[0] : right].astype(np.float32)
+        inside = (points - corner).round().astype(int).clip(0, np.array(here.shape[::-1]) - 1)
+        return cls(grey, here, corner, inside, starting_at(corner, proposal.affine), heading)
+
+    def there(self) -> Plane:
+        """What lies where `affine` takes each pixel."""
+        flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+        size = self.here.shape[::-1]
+        return cv2.warpAffine(self.grey, self.affine, size, None, flags, cv2.BORDER_REPLICATE).astype(
+            np.float32
+        )
+
+    def usable(self) -> Bool[np.ndarray, "height width"]:
+        """The pixels that land in the photo, and not close to themselves."""
+        rows, columns = (np.arange(length, dtype=np.float32) for length in self.here.shape)
+        x, y = (
+            across * columns + (down * rows[:, None] + offset)
+            for across, down, offset in self.affine.tolist()
+        )
+        inside = (x >= 0) & (x <= self.grey.shape[1] - 1) & (y >= 0) & (y <= self.grey.shape[0] - 1)
+        (left, top), (across, down) = self.corner.tolist(), self.heading.tolist()
+        return inside & (across * (x - columns - left) + down * (y - rows[:, None] - top) >= SHORTEST_SHIFT)
+
+    def refined(self, there: Plane, region: np.ndarray) -> Self:
+        """A few keypoints fix a transform to a pixel or two, and fine detail needs a fraction of one."""
+        left, top, width, height = cv2.boundingRect(region)
+        box = np.s_[top : top + height, left : left + width]
+        if width * height <= _MOST_PIXELS_REFINED:
+            ours, theirs = (
+                plane[box] - cv2.GaussianBlur(plane[box], (0, 0), 3) for plane in (self.here, there)
+            )
+            nudge, until = (
+                np.eye(2, 3, dtype=np.float32),
+                (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 1e-3),
+            )
+            with contextlib.suppress(cv2.error):  # It did not converge.
+                found = cv2.findTransformECC(ours, theirs, nudge, cv2.MOTION_AFFINE, until, region[box], 3)[1]
+                corner = np.array([left, top])
+                within = np.vstack([starting_at(-corner, np.asarray(found)), [0, 0, 1]])
+                return dataclasses.replace(self, affine=starting_at(corner, self.affine) @ within)
+        return self
+
+    def bent(self, there: Plane) -> Plane:
+        """`there`, warped by optical flow, which follows a copy that was distorted by hand."""
+        if there.size > _MOST_PIXELS_BENT:
+            return there
+        flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+        flow.setPatchSize(12)
+        flow.setPatchStride(6)
+        flow.setVariationalRefinementIterations(2)
+        ours, theirs = (
+            (p - cv2.blur(p, (31, 31)) + 128).clip(0, 255).astype(np.uint8) for p in (self.here, there)
+        )
+        places = np.dstack(np.indices(there.shape, np.float32)[::-1]) + flow.calc(ours, theirs, None)  # type: ignore[call-overload]
+        return cv2.remap(there, places, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+
+def starting_at(origin: np.ndarray, affine: Float[np.ndarray, "2 3"]) -> Float[np.ndarray, "2 3"]:
+    """The same transform, for points that are measured from `origin`."""
+    return np.column_stack([affine[:, :2], moved(origin[None], affine)[0]])

@@ -1,0 +1,50 @@
+"""What every classic cue takes and gives."""
+
+import dataclasses
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+from jaxtyping import Float, Float32, UInt8
+
+from forgery_core import levels
+
+Pixels = UInt8[np.ndarray, "height width 3"]
+
+SMALLEST_SIDE = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    map: Float32[np.ndarray, "height width"]
+    """In 0..1, and above 0.5 where the cue finds its trace. It is not a calibrated probability."""
+    score: float
+
+
+@dataclasses.dataclass(frozen=True)
+class NotApplicable:
+    reason: str
+
+
+Cue = Callable[[Pixels], Evidence | NotApplicable]
+
+TOO_SMALL = NotApplicable(f"a side of the photo is under {SMALLEST_SIDE} pixels")
+
+
+def is_too_small(pixels: Pixels) -> bool:
+    return min(pixels.shape[:2]) < SMALLEST_SIDE
+
+
+def block_means(plane: np.ndarray, side: int) -> Float32[np.ndarray, "rows columns"]:
+    """Of the whole blocks. What is left at the right and the bottom is not counted."""
+    rows, columns = (length // side for length in plane.shape)
+    blocks = plane[: rows * side, : columns * side].reshape(rows, side, columns, side)
+    return blocks.sum(1, dtype=np.float32).sum(2) / side**2
+
+
+def from_blocks(values: Float[np.ndarray, "rows columns"], side: int, shape: tuple[int, ...]) -> Evidence:
+    """A map of `shape` from one value for each whole block."""
+    values = values.astype(np.float32)
+    padded = np.pad(values, ((0, 1), (0, 1)), "edge")
+    enlarged = cv2.resize(padded, None, fx=side, fy=side)[: shape[0], : shape[1]]
+    return Evidence(enlarged.clip(0, 1), levels.image_score(levels.histogram(levels.quantize(values))))

@@ -1,0 +1,133 @@
+"""Scores any cue or model on any dataset's test split, as it is or degraded.
+
+python -m forgery_scan.evaluate --config=configs/coverage.py --method=ela [--degrade=jpeg:50,blur:1|sweep]
+python -m forgery_scan.evaluate --config=configs/coverage.py --weights=FILE_OR_WORKDIR [--degrade=...]
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from absl import flags
+from ml_collections import ConfigDict
+
+from forgery_core import cluster, configs, results, runner, storage, tables, weights
+from forgery_core.errors import UserError
+from forgery_core.evaluation import evaluate
+from forgery_core.localization import Example
+from forgery_core.training import workdir
+from forgery_data import fingerprints, prepared
+from forgery_data.degradations import Degradation
+from forgery_data.spec import ALL_TEST, DataSpec
+from forgery_scan import examiners, robustness
+from forgery_scan.cues import Evidence
+from forgery_scan.photo import Photo
+from forgery_scan.scanner import HEADS, Scanner
+from msed_jax.localizer import load_localizer, shipped_weights
+from msed_jax.report import leak_notes
+
+METHODS = (*examiners.CUES, "fusion")
+
+
+def score(examine: Callable[[Photo], examiners.Finding], examples: Sequence[Example]) -> dict[str, Any]:
+    """The usual scores, and `not_applicable`: the photos that the method declined, and left unmarked."""
+    declined = []
+
+    def localize(image: np.ndarray) -> np.ndarray:
+        if isinstance(found := examine(Photo(image)), Evidence):
+            return found.map
+        declined.append(found)
+        return np.zeros(image.shape[:2], np.float32)
+
+    return evaluate(localize, examples, workers=2, progress=True).summary() | {
+        "not_applicable": len(declined)
+    }
+
+
+def fused(scanner: Scanner) -> examiners.Examiner:
+    def examine(photo: Photo) -> Evidence:
+        result = scanner(photo)
+        return Evidence(result.map, result.score)
+
+    return examiners.Examiner(examine, fingerprints.of_json(scanner.versions))
+
+
+def _open(config: ConfigDict, options: runner.Options) -> tuple[str, examiners.Examiner, dict[str, Any]]:
+    """The method's name, the method, and what its weights say about themselves."""
+    method, head = flags.FLAGS.method, config.get("shipped", HEADS[0])
+    if bool(method) == bool(options.weights):
+        raise UserError(f"Name either --weights, or a --method: {', '.join(METHODS)}.")
+    if options.weights:
+        stored = weights.load(weights.locate(options.weights))
+        localizer = load_localizer(weights.locate(options.weights), backbone_file=config.get("backbone_file"))
+        return "weights", examiners.of_localizer(localizer, stored.digest()), stored.description
+    if config.get("backbone_file"):
+        raise UserError("With --method, set $FORGERY_MODELS to a folder from `forgery-scan --fetch-models`.")
+    described = shipped_weights(head).description if method in (examiners.LOCALIZER, "fusion") else {}
+    if method == "fusion":
+        return method, fused(Scanner.open(localizer=head)), described
+    return method, examiners.open_examiners([method], head, None)[method], described
+
+
+def _main(config: ConfigDict, options: runner.Options) -> None:
+    cluster.require_one_process("eval")
+    listed = robustness.SWEEP if flags.FLAGS.degrade == "sweep" else flags.FLAGS.degrade
+    degradations = sorted(
+        (Degradation.parse(text) for text in listed.split(",") if text), key=lambda each: each.kind
+    )
+    name, examiner, description = _open(config, options)
+    dataset = prepared.load(
+        configs.build(DataSpec, config.data), manual_dir=options.manual_dir, data_dir=options.data_dir
+    )
+    if not dataset.split("test", authentic=False):
+        raise UserError("The test split has no forgeries. `msed_jax.main --mode=audit` shows what was found.")
+    examples, measure = dataset.split("test"), functools.partial(score, examiner.examine)
+    scores = {robustness.CLEAN: measure(examples)}
+    scores |= {str(each): measure(robustness.Degraded(examples, each)) for each in degradations}
+
+    about = {"method": name, "version": examiner.version, "dataset": dataset.identity}
+    notes = [*dataset.notes, *leak_notes(description, dataset.identity)]
+    spec = dataset.spec
+    fitted_on = spec.name == "casia" or (spec.name in ("casia1", "coverage") and spec.protocol == ALL_TEST)
+    if name in (examiners.COPY_MOVE, "fusion") and fitted_on:
+        notes.append("The copy-move cue's score was fitted on some of these photos.")
+    report = {
+        "format_version": results.FORMAT_VERSION,
+        **about,
+        "test": scores[robustness.CLEAN],
+        "notes": notes,
+    }
+    with workdir.visit(options.workdir) as folder:
+        path = folder.root / "evaluations" / f"{name}-{fingerprints.of_json([about, list(scores)])[:8]}.json"
+        storage.write_json(
+            path, report | {"degraded": {str(each): scores[str(each)] for each in degradations}}
+        )
+        if degradations:
+            storage.write_whole(path.with_suffix(".png"), robustness.plot({name: scores}))
+    shown = ("f1", "auc", "false_alarm_rate")
+    rows = [
+        (
+            condition,
+            *(tables.with_interval(row[key], row["intervals"][key]) for key in shown),
+            row["not_applicable"],
+        )
+        for condition, row in scores.items()
+    ]
+    clean = scores[robustness.CLEAN]
+    print(f"{name} on {clean['images']} forged and {clean['authentic_images']} authentic images:")
+    print(
+        "\n".join(
+            [
+                tables.markdown(("degradation", *shown, "not applicable"), rows),
+                *notes,
+                f"Wrote {folder.shown(path)}",
+            ]
+        )
+    )
+
+
+if __name__ == "__main__":
+    flags.DEFINE_enum("method", None, METHODS, "A cue, or the fusion of all. Or else give --weights.")
+    flags.DEFINE_string("degrade", "", "KIND:AMOUNT,... of jpeg, webp, resize, blur and noise, or 'sweep'.")
+    runner.run({"eval": _main}, "msed_jax")

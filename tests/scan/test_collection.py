@@ -1,0 +1,179 @@
+"""`forgery-scan` on folders."""
+
+import hashlib
+import json
+import os
+import signal
+import struct
+import sys
+import time
+import zlib
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from forgery_core.images import read_map
+from forgery_scan import main
+from tests import commands
+from tests.scan.pictures import REGION, copied, mask_of, texture
+
+CUES = "--cues=copy_move,ela,noi1,cfa1"
+
+
+@pytest.fixture
+def scan(tmp_path, monkeypatch, capsys):
+    """Runs the command in this process, in `tmp_path`, and returns what it said."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(main.compilation_cache, "enable", lambda: None)
+
+    def run(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["forgery-scan", CUES, *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main.main()
+        said = "".join(capsys.readouterr())
+        assert ended.value.code == code, said
+        return said
+
+    return run
+
+
+def write(path, pixels, **settings):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **settings)
+    return path
+
+
+def small_photos(folder, count):
+    return [write(folder / f"{number}.png", texture(number, (64, 64))) for number in range(count)]
+
+
+def lines(folder):
+    listed = [json.loads(text) for text in (folder / "results.jsonl").read_text().splitlines()]
+    assert len({line["path"] for line in listed}) == len(listed)
+    return {line["path"]: line for line in listed}
+
+
+def test_a_folder_gives_a_line_a_map_and_a_page_for_each_file(scan, tmp_path):
+    photos = write(tmp_path / "in/a/x.png", copied()), write(tmp_path / "in/b/x.png", texture())
+    before = [(path.read_bytes(), path.stat().st_mtime_ns) for path in photos]
+    assert "Likely manipulated: 1" in scan("in", "--out", "out")
+    edited, plain = lines(tmp_path / "out").values()
+    assert (edited["path"], edited["verdict"], edited["kind"]) == ("in/a/x.png", "manipulated", "copy-move")
+    assert plain["score"] < edited["score"] and plain["map"] != edited["map"]
+    assert read_map(tmp_path / "out" / edited["map"]).shape == (288, 384)
+    assert hashlib.sha256(before[0][0]).hexdigest() in (tmp_path / "out" / edited["page"]).read_text()
+    index = (tmp_path / "out/index.html").read_text()
+    assert (
+        index.index("in/a/x.png") < index.index("in/b/x.png") and "generated images are out of scope" in index
+    )
+    assert [(path.read_bytes(), path.stat().st_mtime_ns) for path in photos] == before
+
+
+def test_a_rerun_skips_what_is_done_and_redoes_what_changed(scan, tmp_path):
+    first, *_ = small_photos(tmp_path / "in", 3)
+    scan("in", "--out", "in/report")
+    assert "Scanned 0, skipped 3" in scan("in", "--out", "in/report")
+    stamp = first.stat()
+    write(first, copied())
+    os.utime(first, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert "Scanned 1, skipped 2" in scan("in", "--out", "in/report")
+    assert lines(tmp_path / "in/report")["in/0.png"]["verdict"] == "manipulated"
+    assert "Scanned 3, skipped 0" in scan("in", "--out", "in/report", "--cues=noi1")
+    assert list(lines(tmp_path / "in/report")["in/0.png"]["cues"]) == ["noi1"]
+    for output in ("elsewhere", "in", "in"):
+        scan("in", "--out", output)
+        assert len(lines(tmp_path / output)) == 3
+
+
+def test_bad_files_get_an_error_line_and_the_rest_go_on(scan, tmp_path):
+    whole = write(tmp_path / "in/good.JPG", texture(), format="JPEG").read_bytes()
+    header = b"IHDR" + struct.pack(">IIBBBBB", 20_000, 20_000, 8, 2, 0, 0, 0)
+    huge = b"\x89PNG\r\n\x1a\n\0\0\0\r" + header + struct.pack(">I", zlib.crc32(header)) + b"\0\0\0\0IDAT"
+    for name, contents in {
+        "cut.jpg": whole[:4000],
+        "text.png": b"hello",
+        "empty.jpg": b"",
+        "huge.png": huge,
+    }.items():
+        (tmp_path / "in" / name).write_bytes(contents)
+    (tmp_path / "in/dangling.jpg").symlink_to("nowhere")
+    write(tmp_path / "in/dot.png", texture()[:1, :1])
+    assert "failed on 5" in scan("in", "--out", "out", code=3)
+    found = lines(tmp_path / "out")
+    assert [path for path, line in found.items() if line["verdict"] != "error"] == [
+        "in/dot.png",
+        "in/good.JPG",
+    ]
+    assert "failed on 1" in scan("in/good.JPG", "--out", "small", "--max-megapixels=0.1", code=3)
+    scan("--merge", "small", "--out", "out", code=3)
+    assert lines(tmp_path / "out") == found
+    assert "megapixels" in found["in/huge.png"]["error"] and found["in/dot.png"]["verdict"] == "inconclusive"
+    assert all({"path", "verdict", "score", "map", "cues"} <= line.keys() for line in found.values())
+
+
+def test_mistakes_are_refused_before_anything_is_written(scan, tmp_path):
+    small_photos(tmp_path / "in", 1)
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/index.html").write_text("mine")
+    assert "has no photos" in scan("empty", "--out", "out", code=1)
+    assert "does not exist" in scan("nowhere", "--out", "out", code=1)
+    assert "i/n" in scan("in", "--out", "out", "--shard=3/2", code=1)
+    assert "is missing" in scan("in", "--out", "out", "--cues=localizer", "--models=empty", code=1)
+    assert "would be overwritten" in scan("in", "--out", "site", code=1)
+    assert "--out" in scan("in", code=2)
+    assert not (tmp_path / "out").exists() and (tmp_path / "site/index.html").read_text() == "mine"
+
+
+def test_shards_cover_the_collection_once_and_merge(scan, tmp_path):
+    small_photos(tmp_path / "in", 9)
+    scan("in", "--out", "whole")
+    for index in range(3):
+        scan("in", "--out", f"part{index}", f"--shard={index}/3")
+        scan("in", "--out", "shared", f"--shard={index + 1}/3")
+    assert sum(len(lines(tmp_path / f"part{index}")) for index in range(3)) == 9
+    scan("--merge", "part0", "part1", "part2", "--out", "merged")
+    assert lines(tmp_path / "merged") == lines(tmp_path / "shared") == lines(tmp_path / "whole")
+    assert all((tmp_path / "merged" / line["map"]).exists() for line in lines(tmp_path / "merged").values())
+
+
+def test_names_and_metadata_stay_text_and_the_location_stays_out(scan, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = "<script>alert(1)</script>"
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = "2019:05:04 10:00:00"
+    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSMapDatum] = "SECRETPLACE"
+    xmp = b'<x xmp:CreatorTool="Pixel &amp; Brush" photoshop:City="SECRETPLACE"/>'
+    write(tmp_path / 'in/<img src=x onerror="alert(2)">{{7}}.jpg', texture(), exif=exif, xmp=xmp)
+    scan("in", "--out", "out")
+    (line,) = lines(tmp_path / "out").values()
+    assert (
+        line["metadata"]["Taken"].startswith("2019") and line["metadata"]["Creator tool"] == "Pixel & Brush"
+    )
+    assert "&lt;script&gt;alert(1)" in (tmp_path / "out" / line["page"]).read_text()
+    for path in filter(os.path.isfile, (tmp_path / "out").rglob("*")):
+        assert b"SECRETPLACE" not in path.read_bytes()
+        assert path.suffix != ".html" or not any(
+            tag in path.read_text() for tag in ("<script>alert", "<img src=x")
+        )
+
+
+def test_what_was_erased_to_transparency_stays_out_of_the_report(scan, tmp_path):
+    write(tmp_path / "in/a.png", np.dstack([texture(), 255 * ~mask_of(REGION)]).astype(np.uint8))
+    scan("in", "--out", "out")
+    assert np.array(Image.open(next(tmp_path.glob("out/files/*/photo.jpg"))))[REGION].min() > 230
+
+
+def test_results_stream_and_a_kill_loses_only_what_was_in_flight(scan, tmp_path):
+    for number in range(40):
+        write(tmp_path / f"in/{number}.png", texture(number), compress_level=1)
+    listing = tmp_path / "out/results.jsonl"
+    with commands.started("forgery_scan.main", "in", "--out=out", CUES, cwd=tmp_path) as (process,):
+        while not listing.exists() or listing.read_text().count("\n") < 3:
+            assert process.poll() is None, process.finish()
+            time.sleep(0.01)
+        process.send_signal(signal.SIGKILL)
+        process.wait()
+    done = listing.read_text().count("\n")
+    skipped = int(scan("in", "--out", "out").partition("skipped ")[2].split()[0])
+    assert done <= skipped < 40 == len(lines(tmp_path / "out"))

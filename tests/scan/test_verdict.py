@@ -1,0 +1,140 @@
+"""One photo's verdict."""
+
+import io
+import itertools
+import json
+
+import numpy as np
+import pytest
+import skimage.data
+from PIL import Image
+
+import forgery_scan
+from forgery_core.errors import UserError
+from forgery_data.degradations import Degradation
+from forgery_scan import fusion
+from forgery_scan.cues import NotApplicable
+from forgery_scan.examiners import CUES
+from forgery_scan.photo import Photo
+from tests import commands
+from tests.scan import stand_ins
+from tests.scan.pictures import PASTED, REGION, copied, f1, mask_of, spliced, texture
+
+CLASSIC = ("copy_move", "ela", "noi1", "cfa1")
+
+
+def saved(pixels, file_format, **settings):
+    encoded = io.BytesIO()
+    Image.fromarray(pixels).save(encoded, file_format, **settings)
+    return encoded.getvalue()
+
+
+def test_the_verdict_follows_the_evidence():
+    quiet, marked = stand_ins.scanner()(texture()), stand_ins.scanner([(REGION, 0.99999)])(texture())
+    assert (quiet.verdict, quiet.kind, marked.verdict) == ("no_evidence", None, "manipulated")
+    assert f1(marked.map, mask_of(REGION)) > 0.95 and marked.kind != "copy-move"
+    assert (
+        quiet.cues["context"]["status"] == "not applicable" and "too few" in quiet.cues["context"]["reason"]
+    )
+
+
+@pytest.mark.parametrize(("target", "source"), [(PASTED, REGION), (REGION, PASTED)])
+def test_the_localizer_tells_a_copys_target_from_its_source(target, source):
+    result = stand_ins.scanner([(source, 0.9), (target, 0.9999)])(copied())
+    assert (result.verdict, result.kind) == ("manipulated", "copy-move")
+    assert f1(result.map, mask_of(target)) > 0.85
+    x, y = np.vstack(result.cues["copy_move"]["copies"][0]["target"]).mean(0).astype(int)
+    assert mask_of(target)[y, x]
+
+
+def test_a_copy_that_the_localizer_misses_is_not_cleared():
+    assert stand_ins.scanner()(copied()).verdict == "inconclusive"
+
+
+def test_a_missing_cue_is_neither_innocence_nor_guilt():
+    scanner, photo = stand_ins.scanner(), Photo(texture())
+    findings = dict(scanner(photo).findings)
+    declined = scanner.weigh(photo, findings | {"localizer": NotApplicable("none")})
+    switched_off = scanner.weigh(photo, {name: findings[name] for name in findings if name != "localizer"})
+    assert scanner(photo).score < declined.score == switched_off.score < scanner.thresholds.manipulated
+    assert scanner.weigh(photo, dict.fromkeys(findings, NotApplicable("none"))).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("head", ["research", "commercial"])
+def test_any_choice_of_cues_keeps_the_false_alarms_of_the_calibration_photos(head):
+    model = fusion.Fusion.read(fusion.SHIPPED / f"{head}.json")
+    for cues in itertools.chain.from_iterable(itertools.combinations(CUES, count) for count in range(1, 7)):
+        odds = np.array(
+            [model.photo({name: row[name] for name in row if name in cues}) for row in model.authentic]
+        )
+        thresholds = model.thresholds(cues)
+        assert thresholds.no_evidence < thresholds.manipulated
+        assert np.mean(1 / (1 + np.exp(-odds)) > thresholds.manipulated + 1e-9) <= 0.055
+
+
+def test_the_files_format_and_metadata_do_not_move_the_score(tmp_path):
+    pixels, exif = Degradation("jpeg", 85)(copied()), Image.Exif()
+    exif[0x0131] = "Adobe Photoshop"
+    (tmp_path / "a.TIF").write_bytes(saved(pixels, "TIFF"))
+    forms = [
+        saved(copied(), "JPEG", quality=85, exif=exif),
+        saved(pixels, "PNG"),
+        tmp_path / "a.TIF",
+        str(tmp_path / "a.TIF"),
+        Image.fromarray(pixels).convert("RGBA"),
+    ]
+    expected = forgery_scan.scan(pixels, cues=CLASSIC)
+    assert expected.verdict == "manipulated"
+    assert [forgery_scan.scan(form, cues=CLASSIC).score for form in forms] == [expected.score] * len(forms)
+
+
+def test_a_photo_that_exif_turns_is_reported_as_it_is_displayed():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    turned = saved(np.rot90(copied()).copy(), "PNG", exif=exif)
+    expected = forgery_scan.scan(copied(), cues=CLASSIC)
+    for form in (turned, Image.open(io.BytesIO(turned))):
+        result = forgery_scan.scan(form, cues=CLASSIC)
+        assert result.cues["copy_move"] == expected.cues["copy_move"]
+        assert result.score == pytest.approx(expected.score, abs=0.02)
+        np.testing.assert_allclose(result.map, expected.map, atol=0.15)
+
+
+def test_a_missing_model_or_an_unknown_cue_is_an_error(tmp_path):
+    for cue, model in (("localizer", "dinov2-small"), ("context", "detr-resnet-50")):
+        with pytest.raises(UserError, match=f"{model} is missing.*--fetch-models"):
+            forgery_scan.scan(texture(), cues=[cue], models=tmp_path)
+    with pytest.raises(UserError, match="not prnu"):
+        forgery_scan.scan(texture(), cues=["prnu"])
+
+
+def test_a_cue_is_scored_on_a_dataset_as_it_is_and_degraded(tmp_path):
+    flags = "--config=configs/demo.py:smoke", "--method=noi1", "--degrade=blur:2", f"--workdir={tmp_path}"
+    assert "| blur:2 |" in commands.run("forgery_scan.evaluate", *flags, "--config.data.size=128")
+    (path,) = tmp_path.glob("evaluations/noi1-*.json")
+    report = json.loads(path.read_text())
+    assert (
+        report["test"]["auc"] > max(0.7, report["degraded"]["blur:2"]["auc"])
+        and path.with_suffix(".png").exists()
+    )
+
+
+@pytest.mark.hub
+def test_fetched_models_scan_offline(tmp_path):
+    (tmp_path / "in").mkdir()
+    photo, mask = spliced()
+    for name, pixels in {"edited": photo, "plain": skimage.data.chelsea()}.items():
+        Image.fromarray(pixels).save(tmp_path / f"in/{name}.jpg", quality=85)
+    commands.run("forgery_scan.main", "--fetch-models=models", cwd=tmp_path)
+    offline = {
+        "HF_HUB_OFFLINE": "1",
+        "HF_HOME": str(tmp_path / "empty"),
+        "HF_HUB_CACHE": str(tmp_path / "empty"),
+    }
+    assert "--fetch-models" in commands.run(
+        "forgery_scan.main", "in", "--out=out", cwd=tmp_path, env=offline, code=1
+    )
+    commands.run("forgery_scan.main", "in", "--out=out", "--models=models", cwd=tmp_path, env=offline)
+    edited, plain = map(json.loads, (tmp_path / "out/results.jsonl").read_text().splitlines())
+    assert edited["verdict"] == "manipulated" != plain["verdict"] and tuple(edited["cues"]) == CUES
+    assert f1(np.array(Image.open(tmp_path / "out" / edited["map"])) / 65535, mask) > 0.8
