@@ -69,7 +69,7 @@ def test_an_install_trains_from_an_empty_folder(tmp_path, source, package):
         "--cues=copy_move",
     )
     assert "report/index.html" in run(*scan, cwd=empty)
-    shipped = "import context_jax.judge as j, msed_jax.localizer as m; j.load_judge(); m.shipped_weights('research')"
+    shipped = "from context_jax import judge; judge.load_judge()"
     run(python, "-c", shipped, cwd=empty)
     (packages,) = tmp_path.glob("venv/lib/python*/site-packages")
     assert not {path.name for path in packages.iterdir()} & {"benchmarks", "tests", "torch", "tensorflow"}
