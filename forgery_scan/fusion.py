@@ -5,7 +5,6 @@ import hashlib
 import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -55,13 +54,9 @@ class Thresholds:
     manipulated: float
 
     def verdict(self, score: float) -> str:
-        return (
-            MANIPULATED
-            if score > self.manipulated
-            else NO_EVIDENCE
-            if score < self.no_evidence
-            else INCONCLUSIVE
-        )
+        if score > self.manipulated:
+            return MANIPULATED
+        return NO_EVIDENCE if score < self.no_evidence else INCONCLUSIVE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,8 +73,12 @@ class Fusion:
     @classmethod
     def read(cls, path: Path) -> "Fusion":
         stored = storage.read_json(path, FORMAT_VERSION)
-        parts: dict[str, Any] = {field.name: stored[field.name] for field in dataclasses.fields(cls)}
-        return cls(**{name: part if name == "authentic" else Linear(**part) for name, part in parts.items()})  # type: ignore[arg-type]
+        models = {
+            field.name: Linear(**stored[field.name])
+            for field in dataclasses.fields(cls)
+            if field.type is Linear
+        }
+        return cls(**models, authentic=stored["authentic"])
 
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(dataclasses.asdict(self)).encode()).hexdigest()[:8]
