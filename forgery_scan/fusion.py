@@ -101,9 +101,12 @@ class Fusion:
     def map(self, found: Found, copies: list[Copy], shape: tuple[int, ...]) -> Plane:
         model = self.pixel if LOCALIZER in found else self.pixel_without_localizer
         total = np.full(shape[:2], model.bias, np.float32)
+        pasted: Plane | float = 0.0
         for name, plane in signals.of_pixels(found, copies):
             total += np.float32(model.weights.get(name, 0)) * plane
-        return expit(total, out=total)
+            pasted = plane if name == "pasted" else pasted
+        # The localizer may see little of a clean copy, and must not erase a region that was matched exactly.
+        return np.maximum(expit(total, out=total), pasted, out=total)
 
     def kind(self, found: Found, pixels: Pixels, probabilities: Plane) -> str | None:
         """None unless one kind is clearly the likeliest. Without the search for a copy, none can be."""

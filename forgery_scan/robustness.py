@@ -53,7 +53,7 @@ def plot(curves: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> bytes:
         axes.set(xlabel=_AXES[kind], ylim=(0, 1))
         axes.grid(alpha=0.3)
     panels[0].set_ylabel("f1")
-    panels[0].legend(fontsize="small", loc="lower left")
+    panels[0].legend(fontsize="small", loc="best")
     encoded = io.BytesIO()
     figure.savefig(encoded, format="png", dpi=90)
     return encoded.getvalue()

@@ -47,8 +47,9 @@ def test_the_localizer_tells_a_copys_target_from_its_source(target, source):
     assert mask_of(target)[y, x]
 
 
-def test_a_copy_that_the_localizer_misses_is_not_cleared():
-    assert stand_ins.scanner()(copied()).verdict == "inconclusive"
+def test_a_copy_that_the_localizer_barely_sees_is_marked_and_not_cleared():
+    result = stand_ins.scanner([(np.s_[190:200, 260:290], 0.9)])(copied())
+    assert result.verdict == "inconclusive" and f1(result.map, mask_of(PASTED)) > 0.85
 
 
 def test_a_missing_cue_is_neither_innocence_nor_guilt():
