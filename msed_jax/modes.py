@@ -1,6 +1,6 @@
 """What `msed_jax.main` does in each mode."""
 
-import functools
+from collections.abc import Callable
 
 import jax
 from ml_collections import ConfigDict
@@ -12,6 +12,7 @@ from forgery_core.runner import Options
 from forgery_core.training import console, loop, workdir
 from forgery_core.training.plan import TrainSettings, global_batch
 from forgery_core.training.record import run_record
+from forgery_core.training.task import Task
 from forgery_data import audit as auditing
 from forgery_data.fingerprints import same_everywhere
 from forgery_data.locations import prepared_root
@@ -39,32 +40,9 @@ def train(config: ConfigDict, options: Options) -> int | None:
         raise UserError(f"select_on is one of {list(_TRAINING_SPLITS)}, not {config.select_on!r}.")
     start = open_weights(config, options) if options.weights else None
     dataset = _open_dataset(config, options, needed=("train", config.select_on))
-    extra = _open_generated(config, options)
-    used = [*extra, dataset]
-    trained_on = [
-        *(start.description.get("trained_on", []) if start else []),
-        *(data.identity for data in used),
-    ]
-    provenance = {"trained_on": trained_on, "selected_on": config.select_on}
-    training = dataset.split(*_TRAINING_SPLITS[config.select_on], authentic=config.train_on_authentic)
-    validation = dataset.split(config.select_on, authentic=False)
-    fingerprints = [data.fingerprint for data in used]
-    if configs.build(Architecture, config.model).backbone == RESNET:
-        tensors = start.tensors if start else None
-        task_of_run = functools.partial(make_task, config, training, validation, start=tensors)
-    elif "views" not in config:
-        raise UserError("A head on DINOv2 is trained with configs/localizer.py. Set its --config.data.name.")
-    else:
-        backbone = Backbone(config.backbone_file)
-        fingerprints.append(backbone.identity["digest"])
-        sets = [(training, config.views), *((data.split("train"), 1) for data in extra)]
-        task_of_run = functools.partial(
-            cached_task, config, backbone, sets, validation, start, options.data_dir
-        )
-    with workdir.claim(
-        options.workdir, run_record(config, "+".join(fingerprints), start, _CHANGEABLE)
-    ) as folder:
-        task = task_of_run(provenance=provenance)
+    task_of_run, fingerprint = _plan_task(config, options, dataset, start)
+    with workdir.claim(options.workdir, run_record(config, fingerprint, start, _CHANGEABLE)) as folder:
+        task = task_of_run()
         exit_code = loop.train(task, settings, folder, profile=options.profile)
         if exit_code is None and dataset.split("test"):
             best = cluster.on_lead(lambda: weights.load(weights.locate(folder.root)))
@@ -100,6 +78,35 @@ def audit(config: ConfigDict, options: Options) -> None:
             spec, manual_dir=options.manual_dir, data_dir=options.data_dir, output=folder.root
         )
     print(text.removesuffix(str(folder.root)) + folder.location)
+
+
+def _plan_task(
+    config: ConfigDict, options: Options, dataset: PreparedDataset, start: weights.Weights | None
+) -> tuple[Callable[[], Task], str]:
+    """The task's maker, which may take long, and the fingerprint of all that the task reads."""
+    extra = _open_generated(config, options)
+    used = [*extra, dataset]
+    earlier = start.description.get("trained_on", []) if start else []
+    provenance = {
+        "trained_on": [*earlier, *(data.identity for data in used)],
+        "selected_on": config.select_on,
+    }
+    training = dataset.split(*_TRAINING_SPLITS[config.select_on], authentic=config.train_on_authentic)
+    validation = dataset.split(config.select_on, authentic=False)
+    if configs.build(Architecture, config.model).backbone == RESNET:
+        tensors = start.tensors if start else None
+        task = make_task(config, training, validation, start=tensors, provenance=provenance)
+        return lambda: task, dataset.fingerprint
+    if "views" not in config:
+        raise UserError("A head on DINOv2 is trained with configs/localizer.py. Set its --config.data.name.")
+    backbone = Backbone(config.backbone_file)
+    sets = [(training, config.views), *((data.split("train"), 1) for data in extra)]
+    return (
+        lambda: cached_task(
+            config, backbone, sets, validation, start, options.data_dir, provenance=provenance
+        ),
+        "+".join([*(data.fingerprint for data in used), backbone.identity["digest"]]),
+    )
 
 
 def _open_generated(config: ConfigDict, options: Options) -> list[PreparedDataset]:

@@ -152,9 +152,9 @@ def test_the_audit_reports_to_the_workdir(raw, tmp_path, capsys):
     assert json.loads((tmp_path / "audit.json").read_text())["counts"]["all"]["forged"] == 20
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", [name for name in CONFIGS if name != "localizer.py"])
 @pytest.mark.parametrize("variant", ["", "small", "smoke"])
-def test_every_config_makes_a_task_that_draws_its_windows(name, variant):
+def test_every_resnet_config_makes_a_task_that_draws_its_windows(name, variant):
     config = load_config(name, variant)
     example = prepared.load(DataSpec(count=4, size=32), manual_dir=None, data_dir=None).split("train")[0]
     window = make_task(config, (), ()).prepare(example, np.random.default_rng(0))
