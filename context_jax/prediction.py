@@ -13,7 +13,7 @@ from context_jax.categories import unknown_category
 from context_jax.judge import Judge
 from context_jax.photos import PhotoJudge
 from detection.detector import Detector
-from detection.prediction import image_ids, photo_names
+from detection.prediction import check_output, image_ids, photo_names
 from forgery_core import images
 from forgery_core.errors import UserError
 from forgery_core.storage import write_whole
@@ -22,6 +22,8 @@ from forgery_data.coco.instances import read_instances
 from forgery_data.layouts.notes import box_notes
 
 FORMAT_VERSION = 1
+
+_OUR_START = re.compile(rb'\s*$|\{"image_id": [^\n]*"file_name"')
 
 Line = dict[str, Any]
 
@@ -34,7 +36,7 @@ class PredictionJob:
         self._listings = [path for path in inputs if path.suffix.lower() == ".json" and path.is_file()]
         others = [path for path in inputs if path not in self._listings]
         self._photos = photo_names(others) if others else {}
-        _check_output(output)
+        check_output(output, ".jsonl", "context scores", lambda file: _OUR_START.match(file.read(4096)))
 
     def run(self, judge: Judge, open_detector: Callable[[], Detector]) -> list[Line]:
         """A photo that cannot be read gets a line with an `error`, and the others go on."""
@@ -69,15 +71,3 @@ def _judge_listing(judge: Judge, path: Path) -> list[Line]:
     for note in box_notes(instances):
         console.warn(f"In {path}: {note}")
     return judge(instances.images, instances.categories)
-
-
-def _check_output(output: Path) -> None:
-    if output.suffix.lower() != ".jsonl" or output.is_dir():
-        raise UserError(f"--output must name a .jsonl file, not {output}.")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    if output.exists():
-        with output.open("rb") as file:
-            if not re.match(rb'\s*$|\{"image_id": [^\n]*"file_name"', file.read(4096)):
-                raise UserError(
-                    f"{output} holds something other than context scores. Choose another --output."
-                )

@@ -4,9 +4,9 @@ import io
 import json
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO
 
 from tqdm import tqdm
 
@@ -19,6 +19,7 @@ from forgery_core.photo_search import find_photos
 from forgery_core.storage import write_whole
 
 _DRAWN = ".boxes.jpg"
+_OUR_START = re.compile(rb'\s*(\[\s*(\]|\{\s*"image_id")|$)')
 # As in 000000000139.jpg and COCO_val2014_000000000139.jpg.
 _COCO_STEM = re.compile(r"(?:COCO_[a-z-]+\d{4}_)?([0-9]{1,15})")
 
@@ -28,7 +29,7 @@ class PredictionJob:
 
     def __init__(self, inputs: Sequence[Path], output: Path, pictures: Path | None = None) -> None:
         self._output, self._pictures = output, pictures
-        _check_output(output)
+        check_output(output, ".json", "detections", lambda file: _OUR_START.match(file.read(256)))
         if pictures is not None:
             pictures.mkdir(parents=True, exist_ok=True)
         self.file_names = photo_names(inputs)
@@ -65,14 +66,15 @@ def write_results(path: Path, results: Sequence[Mapping[str, Any]]) -> None:
     write_whole(path, ("[" + ",\n ".join(map(json.dumps, results)) + "]\n").encode())
 
 
-def _check_output(output: Path) -> None:
-    if output.suffix.lower() != ".json" or output.is_dir():
-        raise UserError(f"--output must name a .json file, not {output}.")
+def check_output(output: Path, suffix: str, contents: str, looks_ours: Callable[[BinaryIO], object]) -> None:
+    """Makes the file's folder. Refuses a file that exists and does not hold such `contents`."""
+    if output.suffix.lower() != suffix or output.is_dir():
+        raise UserError(f"--output must name a {suffix} file, not {output}.")
     output.parent.mkdir(parents=True, exist_ok=True)
     if output.exists():
         with output.open("rb") as file:
-            if not re.match(rb'\s*(\[\s*(\]|\{\s*"image_id")|$)', file.read(256)):
-                raise UserError(f"{output} holds something other than detections. Choose another --output.")
+            if not looks_ours(file):
+                raise UserError(f"{output} holds something other than {contents}. Choose another --output.")
 
 
 def _whole_name(path: Path) -> PurePosixPath:
