@@ -37,8 +37,8 @@ def main(folder: Path) -> None:
     output, path = OutputFolder(folder), folder / "forgery.jpg"
     output.start()
     Image.fromarray(forgery()).save(path, quality=90)
-    scan_files(scanner, [path], output)
-    print(f"The forgery's verdict is {output.rebuild()[0]['verdict']!r}. Open {folder / INDEX}")
+    rows = scan_files(scanner, [path], output).rows
+    print(f"The forgery's verdict is {rows[0]['verdict']!r}. Open {folder / INDEX}")
 
 
 if __name__ == "__main__":

@@ -61,11 +61,13 @@ def _run(arguments: argparse.Namespace) -> int:
         models.fetch(arguments.fetch_models)
         print(f"Fetched. Scan with --models {arguments.fetch_models}")
         return 0
-    output, failed = OutputFolder(arguments.out), 0
+    output = OutputFolder(arguments.out)
     if arguments.merge:
         output.start()
         for other in arguments.paths:
             output.absorb(other)
+        rows = output.rebuild()
+        failed = sum(row["verdict"] == fusion.ERROR for row in rows)
     else:
         photos = select(arguments.paths, arguments.out, Shard.parse(arguments.shard))
         compilation_cache.enable()
@@ -80,9 +82,8 @@ def _run(arguments: argparse.Namespace) -> int:
             f"Scanned {outcome.scanned}, skipped {outcome.unchanged} unchanged, failed on {outcome.failed}.",
             file=sys.stderr,
         )
-        failed = outcome.failed
-    counts = collections.Counter(row["verdict"] for row in output.rebuild())
-    failed = counts[fusion.ERROR] if arguments.merge else failed
+        rows, failed = outcome.rows, outcome.failed
+    counts = collections.Counter(row["verdict"] for row in rows)
     print(
         "".join(f"{about.title}: {counts[verdict]}\n" for verdict, about in wording.VERDICTS.items()), end=""
     )

@@ -34,6 +34,8 @@ class Outcome:
     scanned: int = 0
     unchanged: int = 0
     failed: int = 0
+    rows: list[Line] = dataclasses.field(default_factory=list)
+    """The index's, which also has earlier runs' and other shards' files."""
 
 
 def scan_files(
@@ -62,7 +64,7 @@ def scan_files(
                 if time.monotonic() > due:
                     due = _rebuild(output)
     finally:
-        output.rebuild()
+        outcome.rows = output.rebuild()
     return outcome
 
 
