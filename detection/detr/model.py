@@ -46,7 +46,7 @@ class Attention(nnx.Module):
         positions: Tokens,
         source: Tokens,
         source_positions: Tokens,
-        source_mask: Bool[Array, "n tokens"] | None = None,
+        source_mask: Bool[Array, "n 1 tokens"] | None = None,
     ) -> Tokens:
         query, key = self.query(x + positions), self.key(source + source_positions)
         return self.norm(x + self.out(attention(query, key, self.value(source), _HEADS, source_mask)))
@@ -67,7 +67,7 @@ class Layer(nnx.Module):
         positions: Tokens,
         image: Tokens,
         image_positions: Tokens,
-        mask: Bool[Array, "n tokens"],
+        mask: Bool[Array, "n 1 tokens"],
     ) -> Tokens:
         """In an encoder, `x` is the image."""
         if self.image is None:
@@ -125,7 +125,7 @@ class DETR(nnx.Module):
         mask = inside(features.shape, -(-sizes * strided(extents, STRIDE) // extents))
         n, width = len(images), features.shape[-1]
         image = blank_outside(features, strided(extents, STRIDE)).reshape(n, -1, width)
-        positions, mask = sine_positions(mask, width).reshape(image.shape), mask.reshape(n, -1)
+        positions, mask = sine_positions(mask, width).reshape(image.shape), mask.reshape(n, 1, -1)
         for layer in self.encoder:
             image = layer(image, positions, image, positions, mask)
 

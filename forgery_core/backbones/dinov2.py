@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Real
+from jaxtyping import Array, Bool, Float, Real
 
 from forgery_core.backbones.resnet import PIXEL_MEAN, PIXEL_STD, standardize
 from forgery_core.layers import cpu
@@ -46,7 +46,10 @@ class Block(nnx.Module):
         self.dtype = "float32"
 
     def __call__(
-        self, x: Float[Array, "n tokens width"], _extra: None = None, _train: bool = False
+        self,
+        x: Float[Array, "n tokens width"],
+        mask: Bool[Array, "n tokens tokens"] | None = None,
+        _train: bool = False,
     ) -> Float[Array, "n tokens width"]:
         """The residual stream stays in float32."""
 
@@ -57,7 +60,7 @@ class Block(nnx.Module):
 
         normed = _normalized(x, self.norm1)
         query, key, value = (layer(name, normed) for name in ("query", "key", "value"))
-        mixed = attention(query, key, value, x.shape[-1] // _HEAD_WIDTH)
+        mixed = attention(query, key, value, x.shape[-1] // _HEAD_WIDTH, mask)
         x = _add(x, self.layer_scale1[...], layer("out", mixed))
         return _add(x, self.layer_scale2[...], layer("fc2", _gelu(layer("fc1", _normalized(x, self.norm2)))))
 
@@ -85,8 +88,13 @@ class DINOv2(nnx.Module):
                 kernel.set_value(_merged(kernel[...], adapter.down[...], adapter.up[...]))
             block.adapters = nnx.Dict()
 
-    def __call__(self, images: Real[Array, "n h w 3"]) -> list[Float[Array, "n h/14 w/14 width"]]:
-        """Each block's patch tokens, after the last normalisation. Images are RGB in 0..255."""
+    def __call__(
+        self, images: Real[Array, "n h w 3"], mask: Bool[Array, "n tokens tokens"] | None = None
+    ) -> list[Float[Array, "n h/14 w/14 width"]]:
+        """Each block's patch tokens, after the last normalisation. Images are RGB in 0..255.
+
+        A row of `mask` says which tokens one may attend to. The class token comes first.
+        """
         n, rows, columns = len(images), images.shape[1] // PATCH, images.shape[2] // PATCH
         x = self.patches(standardize(images, PIXEL_MEAN, PIXEL_STD))
         side = self.architecture.trained_grid
@@ -96,7 +104,7 @@ class DINOv2(nnx.Module):
         x = jnp.concatenate([first, x.reshape(n, rows * columns, -1)], axis=1)
         maps = []
         for block in self.blocks:
-            x = rematerialised(block, x, None, True) if self.remat else traced_once(block, x)
+            x = rematerialised(block, x, mask, True) if self.remat else traced_once(block, x, mask)
             maps.append(_normalized(x[:, 1:], self.norm).reshape(n, rows, columns, -1))
         return maps
 

@@ -27,17 +27,17 @@ def attention(
     key: Float[Array, "n keys width"],
     value: Float[Array, "n keys width"],
     heads: int,
-    key_mask: Bool[Array, "n keys"] | None = None,
+    mask: Bool[Array, "n #queries keys"] | None = None,
 ) -> Float[Array, "n queries width"]:
-    """Multi-head attention, which is cuDNN's fused kernel on a GPU in 16 bits."""
+    """Multi-head attention, which is cuDNN's fused kernel on a GPU in 16 bits. `mask` says who sees whom."""
     q, k, v = (tokens.reshape(*tokens.shape[:2], heads, -1) for tokens in (query, key, value))
     if cpu.active():
-        bias = None if key_mask is None else jnp.where(key_mask, 0, -1e30)[:, None].astype(query.dtype)
+        bias = None if mask is None else jnp.where(mask, 0, -1e30).astype(query.dtype)
         by_head = transformer.attend(*(jnp.moveaxis(tokens, 2, 0) for tokens in (q, k, v)), bias)
         return jnp.moveaxis(by_head, 0, 2).reshape(query.shape)
-    if jax.default_backend() == "gpu" and query.dtype.itemsize == 2 and key_mask is None:
+    if jax.default_backend() == "gpu" and query.dtype.itemsize == 2 and mask is None:
         return _fused_attention(q, k, v).reshape(query.shape)
-    mask = None if key_mask is None else key_mask[:, None, None]
+    mask = None if mask is None else mask[:, None]
     return jax.nn.dot_product_attention(q, k, v, mask=mask, implementation="xla").reshape(query.shape)
 
 
@@ -101,10 +101,10 @@ def rematerialised(module: nnx.Module, x: Array, extra: Any, train: bool) -> Arr
     return y
 
 
-def traced_once(module: nnx.Module, x: Array) -> Array:
-    """`module(x, None, False)`, for a stack of like modules without statistics. It shortens each start."""
+def traced_once(module: nnx.Module, x: Array, extra: Any = None) -> Array:
+    """`module(x, extra, False)`, for a stack of like modules without statistics. It shortens each start."""
     structure, state = nnx.split(module)
-    return _apply_block(structure, False, state, x, None)[0]
+    return _apply_block(structure, False, state, x, extra)[0]
 
 
 _apply_block = jax.jit(cpu.apply_block, static_argnums=(0, 1))

@@ -30,7 +30,7 @@ def test_attention_equals_the_plain_formula_on_the_keys_that_are_not_masked():
     query, key, value = np.random.default_rng(0).standard_normal((3, 1, 5, 2, 4), np.float32)
     shares = jax.nn.softmax(np.einsum("nqhc,nkhc->nhqk", query, key[:, :3]) / 2)
     expected = np.einsum("nhqk,nkhc->nqhc", shares, value[:, :3]).reshape(1, 5, 8)
-    got = attention(*(x.reshape(1, 5, 8) for x in (query, key, value)), 2, np.arange(5)[None] < 3)
+    got = attention(*(x.reshape(1, 5, 8) for x in (query, key, value)), 2, np.arange(5)[None, None] < 3)
     np.testing.assert_allclose(got, expected, atol=1e-5)
 
 

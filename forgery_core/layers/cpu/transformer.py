@@ -12,7 +12,7 @@ Heads = Float[Array, "heads n tokens width"]
 
 
 @jax.custom_vjp
-def attend(query: Heads, key: Heads, value: Heads, bias: Float[Array, "n 1 keys"] | None) -> Heads:
+def attend(query: Heads, key: Heads, value: Heads, bias: Float[Array, "n #queries keys"] | None) -> Heads:
     """One head at a time, so that its logits stay in the processor's cache. That halves the time."""
     return _attend(query, key, value, bias)[0]
 
