@@ -1,5 +1,6 @@
 """Self-similarity: how closely each cell of a photo is repeated elsewhere in it, and where."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -23,6 +24,8 @@ _OWN_REACH = 2 * _STEP  # A square always matches itself.
 _FLAT = 2.0  # In grey levels. Keeps a blank square from matching anything well.
 _CONVINCING_VOTES = 4
 _AROUND = list(itertools.product(range(5), repeat=2))
+
+_Rows = Float[Array, "side side+7 8"]
 
 
 def tapped(
@@ -93,11 +96,11 @@ def _cosines(tokens: Float[Array, "grid grid width"]) -> tuple[Array, Array]:
 def _pixel_matches(window: Real[Array, "size size 3"], cells: np.ndarray) -> tuple[list[Array], Array, Array]:
     """Finds each cell's square at every other position. Cells of one copy agree on the shift."""
     grid, corners = len(window) // PATCH, cells * _STEP
-    squares = _squares(_detail(window))
-    best_lines, mirrored, y, x = (
-        found.reshape(grid * grid, *found.shape[2:])
-        for found in jax.lax.map(lambda top: _search_row(squares, top), _STEP * jnp.arange(grid))
-    )
+    rows, scales = _squares(_detail(window))
+    # The best line is found first, since a maximum is many times cheaper than its position.
+    best_lines, lines = _highest(_best_by_line(rows, scales, corners))
+    y, mirrored = jnp.divmod(lines[:, 0], 2)
+    x = (_along_line(rows, scales, y, mirrored) + _barred(corners, y, len(rows)).T).argmax(1)
     shifts = jnp.stack([y - corners[:, 0], x + (2 * mirrored - 1) * corners[:, 1], 9 * mirrored], axis=-1)
     # Squared, since on a GPU XLA drops an `abs` here, taking the difference to be positive.
     gaps = jnp.square(shifts[:, None] - shifts).max(-1)
@@ -125,36 +128,78 @@ def _detail(window: Real[Array, "size size 3"]) -> Float[Array, "side side"]:
 
 
 @unfused()
-def _squares(detail: Float[Array, "side side"]) -> Float[Array, "side side pixels"]:
-    """The square at each position, at unit length."""
-    squares = jax.lax.conv_general_dilated_patches(
-        detail[None, ..., None],
-        (_SIDE,) * 2,
-        (1, 1),
-        [(0, _SIDE - 1)] * 2,
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-    )[0]
-    return squares * jax.lax.rsqrt((squares**2).sum(-1, keepdims=True) + _FLAT**2)
+def _squares(detail: Float[Array, "side side"]) -> tuple[_Rows, Float[Array, "side side"]]:
+    """The pixels under each one, and what brings the square at each position to unit length."""
+    side, padded = len(detail), jnp.pad(detail, (0, _SIDE - 1))
+    rows = jnp.stack([padded[y : y + side] for y in range(_SIDE)], axis=-1)
+    energy = jax.lax.optimization_barrier((rows**2).sum(-1))
+    return rows, jax.lax.rsqrt(sum(_columns(energy)) + _FLAT**2)
 
 
-def _search_row(squares: Float[Array, "side side pixels"], top: Array) -> tuple[Array, ...]:
-    """For one row of cells: the best lines' correlations, and the best match's mirroring, y and x.
+def _columns(rows: Array) -> list[Array]:
+    """Each column of the squares, at all positions."""
+    return [rows[:, x : x + rows.shape[1] - _SIDE + 1] for x in range(_SIDE)]
 
-    The best line is found first, since a maximum is many times cheaper than its position.
-    """
-    side = len(squares)
-    own = squares[top, ::_STEP]
-    queries = jnp.concatenate([own, own.reshape(-1, _SIDE, _SIDE)[..., ::-1].reshape(own.shape)])
-    lefts = np.tile(np.arange(0, side, _STEP), 2)
-    beside = jnp.asarray(np.abs(np.arange(side)[:, None] - lefts) < _OWN_REACH)
 
-    by_line = (squares @ queries.T).max(1)
-    first = jnp.clip(top - _OWN_REACH, 0, side - 2 * _OWN_REACH)
-    band = jax.lax.dynamic_slice_in_dim(squares, first, 2 * _OWN_REACH) @ queries.T
-    by_line = jax.lax.dynamic_update_slice_in_dim(by_line, jnp.where(beside, -1, band).max(1), first, 0)
+def _of_cells(values: Array) -> Array:
+    return values[::_STEP, ::_STEP].reshape(-1, *values.shape[2:])
 
-    best_lines, lines = _highest(by_line.reshape(2 * side, -1).T)
-    y, mirrored = jnp.divmod(lines[:, 0], 2)
-    along = (squares[y] * queries[mirrored * len(own) + np.arange(len(own))][:, None]).sum(-1)
+
+def _best_by_line(rows: _Rows, scales: Array, corners: np.ndarray) -> Float[Array, "cells 2*side"]:
+    """Each cell's best correlation on each line, as it is and then mirrored."""
+    side, halves = len(rows), _halves(rows, scales)
+    queries = [_of_cells(half).T for half in halves]
+
+    def strip(top: Array, *halves: Array) -> Array:
+        folded = _folded(*map(jnp.matmul, halves, queries), _barred(corners, top, side))
+        return jnp.stack([correlations.max(1) for correlations in folded], axis=1)
+
+    strips = (half.reshape(-1, _STEP, *half.shape[1:]) for half in halves)
+    best = jax.lax.map(lambda inputs: strip(*inputs), (jnp.arange(0, side, _STEP), *strips))
+    return best.reshape(2 * side, -1).T
+
+
+@unfused()
+def _halves(rows: _Rows, scales: Float[Array, "side side"]) -> list[Float[Array, "side side pixels/2"]]:
+    """What mirroring keeps of each square, and what it negates. Two half products then give both matches."""
+    columns, scales = _columns(rows), scales[..., None] * 0.5**0.5
+    return [
+        jnp.concatenate([(columns[x] + sign * columns[-1 - x]) * scales for x in range(_SIDE // 2)], axis=-1)
+        for sign in (1, -1)
+    ]
+
+
+@unfused()
+def _folded(kept: Array, negated: Array, barred: Array) -> list[Float[Array, "lines grid cells"]]:
+    """Most of a maximum along the lines. XLA's own would first store the sums."""
+    parts = list(zip(*(jnp.split(whole, _STEP, axis=-2) for whole in (kept, negated, barred)), strict=True))
+    return [functools.reduce(_larger, (a + sign * b + c for a, b, c in parts)) for sign in (1, -1)]
+
+
+def _larger(a: Array, b: Array) -> Array:
+    return jnp.where(a > b, a, b)  # `maximum` also looks for NaN.
+
+
+def _along_line(
+    rows: _Rows, scales: Array, y: Int[Array, " cells"], mirrored: Int[Array, " cells"]
+) -> Float[Array, "cells side"]:
+    """Each cell's correlations along the line that it has chosen."""
+    own = jnp.stack([_of_cells(column) for column in _columns(rows)])
+    own = jnp.where(mirrored[:, None], own[::-1], own) * _of_cells(scales)[:, None]
+    return _weighted_columns(rows[y], own).sum(-1) * scales[y]
+
+
+@unfused()
+def _weighted_columns(rows: Array, weights: Float[Array, "8 cells 8"]) -> Float[Array, "cells side 8"]:
+    return sum(
+        (column * own[:, None] for column, own in zip(_columns(rows), weights, strict=True)), jnp.zeros(())
+    )
+
+
+@unfused(2)
+def _barred(corners: np.ndarray, y: Array, side: int) -> Float[Array, "side cells"]:
+    """On line `y`, this sinks the positions around each cell below any correlation."""
+    first = jnp.clip(corners[:, 0] - _OWN_REACH, 0, side - 2 * _OWN_REACH)
     in_band = (first <= y) & (y < first + 2 * _OWN_REACH)
-    return best_lines, mirrored, y, jnp.where(in_band[:, None] & beside.T[: len(own)], -1, along).argmax(1)
+    beside = jnp.square(jnp.arange(side)[:, None] - corners[:, 1]) < _OWN_REACH**2
+    return jnp.where(in_band & beside, -2.0, 0.0)

@@ -10,10 +10,10 @@ from forgery_core import configs
 from forgery_core.errors import UserError
 from forgery_core.localization import Example
 from msed_jax import localizer
+from msed_jax.encoders import similarity
 from msed_jax.encoders.frozen.cache import FeatureCache, random_view
 from msed_jax.encoders.frozen.features import Backbone
 from msed_jax.encoders.noise import noise_stream
-from msed_jax.encoders.similarity import self_similarity
 from msed_jax.loss import dice
 from msed_jax.main import train
 from tests import commands
@@ -44,10 +44,26 @@ def test_self_similarity_links_a_copy_to_its_source(direction):
     rng = np.random.default_rng(0)
     window = rng.integers(256, size=(168, 168, 3), dtype=np.uint8)
     window[98:154, 98:154] = window[14:70, 14:70][:, ::direction]
-    features, twins = jax.jit(self_similarity)(window, [rng.normal(size=(12, 12, 16))])
+    features, twins = jax.jit(similarity.self_similarity)(window, [rng.normal(size=(12, 12, 16))])
     votes = np.asarray(features[..., -3])
     assert min(votes[2, 2], votes[8, 8]) > 2 > votes[:4, 7:].max()
     assert divmod(int(twins[2, 2]), 12) == (8, 8 if direction == 1 else 9)
+
+
+@pytest.mark.parametrize("grid", [4, 6])
+def test_the_pixel_search_finds_what_trying_every_position_does(grid):
+    window = np.random.default_rng(grid).integers(0, 256, (14 * grid, 14 * grid, 3), np.uint8)
+    cells, side = np.indices((grid, grid)).reshape(2, -1).T, 7 * grid
+    squares = np.lib.stride_tricks.sliding_window_view(np.pad(similarity._detail(window), (0, 7)), (8, 8))
+    squares = squares / np.sqrt((squares**2).sum((2, 3), keepdims=True) + 4)
+    features, twins, _ = jax.jit(lambda window: similarity._pixel_matches(window, cells))(window)
+    for cell, (top, left) in enumerate(7 * cells):
+        own, first = squares[top, left], np.clip(top - 14, 0, side - 28)
+        alike = np.einsum("yxij,mij->ymx", squares, np.stack([own, own[:, ::-1]]))
+        alike[first : first + 28, :, max(left - 13, 0) : left + 14] = -1
+        y, _, x = np.minimum((np.array(np.unravel_index(alike.argmax(), alike.shape)) + 3) // 7, grid - 1)
+        assert features[0][cell] == pytest.approx(6 * alike.max() - 3.5, abs=1e-4)
+        assert twins[cell] == y * grid + x
 
 
 def test_a_views_mask_follows_its_pixels_and_some_views_are_authentic():
