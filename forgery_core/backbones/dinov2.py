@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Real
 
 from forgery_core.backbones.resnet import PIXEL_MEAN, PIXEL_STD, standardize
@@ -53,16 +54,22 @@ class Block(nnx.Module):
     ) -> Float[Array, "n tokens width"]:
         """The residual stream stays in float32."""
 
-        def layer(name: str, x: Array) -> Array:
-            adapter = self.adapters.get(name)
+        def layer(name: str, rows: Array | Partial) -> tuple[Array, Array]:
+            """The product and the bias, which is added in the pass that follows."""
+            own, adapter = getattr(self, name), self.adapters.get(name)
             low_rank = (adapter.down[...], adapter.up[...]) if adapter else None
-            return linear(x.astype(self.dtype), getattr(self, name), low_rank)
+            kernel, bias, low_rank = jax.tree.map(
+                lambda tensor: tensor.astype(self.dtype), (own.kernel[...], own.bias[...], low_rank)
+            )
+            return linear(rows, kernel, low_rank), bias
 
-        normed = _normalized(x, self.norm1)
-        query, key, value = (layer(name, normed) for name in ("query", "key", "value"))
-        mixed = attention(query, key, value, x.shape[-1] // _HEAD_WIDTH, mask)
-        x = _add(x, self.layer_scale1[...], layer("out", mixed))
-        return _add(x, self.layer_scale2[...], layer("fc2", _gelu(layer("fc1", _normalized(x, self.norm2)))))
+        shape, x = x.shape, x.reshape(-1, x.shape[-1])
+        normed = _normalized(x, self.norm1).astype(self.dtype)
+        query, key, value = (jnp.add(*layer(name, normed)).reshape(shape) for name in _LINEARS[:3])
+        mixed = attention(query, key, value, shape[-1] // _HEAD_WIDTH, mask).reshape(x.shape)
+        x = _add(x, self.layer_scale1[...], *layer("out", mixed))
+        hidden = Partial(_gelu, *layer("fc1", _normalized(x, self.norm2).astype(self.dtype)))
+        return _add(x, self.layer_scale2[...], *layer("fc2", hidden)).reshape(shape)
 
 
 class DINOv2(nnx.Module):
@@ -96,7 +103,8 @@ class DINOv2(nnx.Module):
         A row of `mask` says which tokens one may attend to. The class token comes first.
         """
         n, rows, columns = len(images), images.shape[1] // PATCH, images.shape[2] // PATCH
-        x = self.patches(standardize(images, PIXEL_MEAN, PIXEL_STD))
+        squares = standardize(images, PIXEL_MEAN, PIXEL_STD).reshape(n, rows, PATCH, columns, -1)
+        x = self._embedded(squares.swapaxes(2, 3).reshape(n, rows, columns, -1))
         side = self.architecture.trained_grid
         own, grid = self.positions[0, :1], self.positions[0, 1:].reshape(side, side, -1)
         x += jnp.einsum("ri,ijc,sj->rsc", _bicubic(side, rows), grid, _bicubic(side, columns))
@@ -107,6 +115,11 @@ class DINOv2(nnx.Module):
             x = rematerialised(block, x, mask, True) if self.remat else traced_once(block, x, mask)
             maps.append(_normalized(x[:, 1:], self.norm).reshape(n, rows, columns, -1))
         return maps
+
+    def _embedded(self, squares: Float[Array, "*cells pixels"]) -> Float[Array, "*cells width"]:
+        """As a product, which is three times as fast on a CPU as XLA's convolution."""
+        assert self.patches.bias is not None
+        return squares @ self.patches.kernel[...].reshape(squares.shape[-1], -1) + self.patches.bias[...]
 
 
 def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:
@@ -131,13 +144,14 @@ def _layer_norm(x: Array, scale: Array, bias: Array) -> Array:
 
 
 @cpu.apart
-def _gelu(x: Array) -> Array:
+def _gelu(y: Array, bias: Array) -> Array:
+    x = y + bias
     return x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5))
 
 
 @cpu.apart
-def _add(x: Array, gain: Array, y: Array) -> Array:
-    return x + gain * y
+def _add(x: Array, gain: Array, y: Array, bias: Array) -> Array:
+    return x + gain * (y + bias)
 
 
 @jax.jit

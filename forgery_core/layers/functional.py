@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from forgery_core.layers import cpu
@@ -33,8 +34,7 @@ def attention(
     q, k, v = (tokens.reshape(*tokens.shape[:2], heads, -1) for tokens in (query, key, value))
     if cpu.active():
         bias = None if mask is None else jnp.where(mask, 0, -1e30).astype(query.dtype)
-        by_head = transformer.attend(*(jnp.moveaxis(tokens, 2, 0) for tokens in (q, k, v)), bias)
-        return jnp.moveaxis(by_head, 0, 2).reshape(query.shape)
+        return transformer.attend(q, k, v, bias).reshape(query.shape)
     if jax.default_backend() == "gpu" and query.dtype.itemsize == 2 and mask is None:
         return _fused_attention(q, k, v).reshape(query.shape)
     mask = None if mask is None else mask[:, None]
@@ -54,21 +54,21 @@ def _fused_attention(q: Array, k: Array, v: Array) -> Float[Array, "n queries he
 
 
 def linear(
-    x: Float[Array, "*rows in"], layer: nnx.Linear, low_rank: tuple[Array, Array] | None = None
-) -> Float[Array, "*rows out"]:
-    """The layer, in the type of `x`. With `low_rank` its kernel is frozen, and gains their product."""
-    assert layer.bias is not None
-    kernel, bias, low_rank = jax.tree.map(
-        lambda tensor: tensor.astype(x.dtype), (layer.kernel[...], layer.bias[...], low_rank)
-    )
-    rows = x.reshape(-1, x.shape[-1])
-    if cpu.active():
-        y = transformer.adapted(rows, kernel, *low_rank) if low_rank else patches.dense(rows, kernel)
-    elif low_rank:
-        y = rows @ jax.lax.stop_gradient(kernel) + rows @ low_rank[0] @ low_rank[1]
-    else:
-        y = rows @ kernel
-    return y.reshape(*x.shape[:-1], -1) + bias
+    x: Float[Array, "rows in"] | Partial,
+    kernel: Float[Array, "in out"],
+    low_rank: tuple[Array, Array] | None = None,
+) -> Float[Array, "rows out"]:
+    """`x @ kernel`. With `low_rank` the kernel is frozen, and gains their product.
+
+    `x` may be a cheap function that gives the rows, which a CPU then need not store for the gradients.
+    """
+    rows = x if isinstance(x, Partial) else Partial(jnp.asarray, x)
+    if low_rank and cpu.active():
+        return transformer.adapted(rows, kernel, *low_rank)
+    x = rows()
+    if low_rank:
+        return x @ jax.lax.stop_gradient(kernel) + x @ low_rank[0] @ low_rank[1]
+    return patches.dense(x, kernel) if cpu.active() else x @ kernel
 
 
 def for_each(function: Callable[..., Any], *batches: Any) -> Any:
