@@ -10,6 +10,7 @@ from forgery_core import weights
 from forgery_core.backbones import dinov2_weights
 from forgery_core.backbones.resnet import PIXEL_MEAN, PIXEL_STD, standardize
 from forgery_data.generated import autoencoders
+from msed_jax.encoders.similarity import self_similarity
 from tests.localizer import tiny_backbone
 
 pytestmark = pytest.mark.parity
@@ -80,6 +81,21 @@ def test_adapters_give_pefts_values_and_gradients():
         assert np.linalg.norm(gradients[name] - parameter.grad.numpy().T) < 1e-3 * float(
             parameter.grad.norm()
         ), name
+
+
+def test_the_benchmarks_peer_computes_the_same_self_similarity():
+    import torch
+
+    from benchmarks import torch_similarity
+
+    window = skimage.data.astronaut()[:168, :168].copy()
+    layers = np.random.default_rng(0).standard_normal((3, 12, 12, 16), np.float32)
+    features, twins = jax.jit(self_similarity)(window, list(layers))
+    theirs = torch_similarity.self_similarity(
+        torch.tensor(window[None]), torch.tensor(layers).view(3, 1, 144, 16)
+    )
+    np.testing.assert_allclose(theirs[0].reshape(features.shape), features, atol=1e-3)
+    np.testing.assert_array_equal(theirs[1].reshape(twins.shape), twins)
 
 
 def test_stable_diffusions_autoencoder_redraws_the_same_pixels():
