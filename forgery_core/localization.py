@@ -1,7 +1,7 @@
 """What datasets, localizers and the evaluator agree on."""
 
 import dataclasses
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
@@ -46,3 +46,15 @@ class Localizer(Protocol):
     def __call__(self, image: UInt8[np.ndarray, "height width 3"], /) -> Float32[np.ndarray, "height width"]:
         """Returns values in 0..1, at the photo's own size."""
         ...
+
+
+@runtime_checkable
+class Examiner(Localizer, Protocol):
+    """A localizer that judges the photo as a whole too."""
+
+    @property
+    def callers(self) -> int:
+        """How many threads with a photo each it takes to keep its devices busy."""
+        ...
+
+    def examine(self, image: UInt8[np.ndarray, "height width 3"], /) -> Localized: ...

@@ -14,7 +14,7 @@ from forgery_core.commands.prediction_folder import PredictionFolder
 from forgery_core.commands.resuming import Line
 from forgery_core.commands.search import Search, has_photo_suffix
 from forgery_core.images import levels, map_files, pictures
-from forgery_core.localization import Localized, Localizer
+from forgery_core.localization import Examiner, Localized, Localizer
 from forgery_core.runtime import storage
 
 _LONGEST_JPEG_SIDE = 65500
@@ -53,9 +53,11 @@ class _MapJob(FolderJob):
 
     def __init__(self, search: Search, folder: PredictionFolder, localizer: Localizer, model: str) -> None:
         super().__init__(search, folder)
-        self._folder, self._localizer, self._model = folder, localizer, model
-        if predictor := getattr(localizer, "predictor", None):
-            self.fewest_workers = predictor.callers
+        self._folder, self._model = folder, model
+        if isinstance(localizer, Examiner):
+            self._examine, self.fewest_workers = localizer.examine, localizer.callers
+        else:
+            self._examine = lambda image: Localized(localizer(image), 0)
 
     def confirm(self, page: Page, earlier: Line) -> Line | None:
         if (
@@ -69,8 +71,7 @@ class _MapJob(FolderJob):
 
     def process(self, page: Page, earlier: Line | None) -> None:
         photo = images.read_photo(page.entry.path, page.index)
-        examine = getattr(self._localizer, "examine", None)
-        found = examine(photo.upright) if examine else Localized(self._localizer(photo.upright), 0)
+        found = self._examine(photo.upright)
         probabilities = np.asarray(found.map)
         quantized = levels.quantize(probabilities)
         mask = quantized >= levels.FORGED_LEVEL

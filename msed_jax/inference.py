@@ -50,7 +50,7 @@ class Calibration:
 
 
 class MSEDLocalizer:
-    """A `Localizer`. Any number of threads may call it at once.
+    """A `Localizer` and an `Examiner`. Any number of threads may call it at once.
 
     Args:
         backbone: Makes the inputs of a frozen encoder.
@@ -69,6 +69,7 @@ class MSEDLocalizer:
         self._is_adapted, model = isinstance(model.encoder, AdaptedEncoder), nnx.clone(model)
         model.encoder.finish()
         self.predictor = Predictor(model, findings, (framing.size,) * 2, compute=compute)
+        self.callers = self.predictor.callers
 
     def __call__(self, image: UInt8[np.ndarray, "height width 3"], /) -> Float32[np.ndarray, "height width"]:
         return self.examine(image).map

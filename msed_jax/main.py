@@ -12,11 +12,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from forgery_core import configs
-from forgery_core.commands.driver import Driver, Recipe, Stage, within
+from forgery_core.commands.driver import Driver, Recipe, Stage
 from forgery_core.commands.outcome import Outcome
 from forgery_core.commands.results import Report
 from forgery_core.commands.runner import Options
-from forgery_core.errors import UserError, require_at_least
+from forgery_core.errors import UserError
 from forgery_core.framing import Framing
 from forgery_core.prediction import predict_files
 from forgery_core.runtime import cluster, console
@@ -28,25 +28,20 @@ from forgery_data import audit as auditing
 from forgery_data.fingerprints import same_everywhere
 from forgery_data.locations import prepared_root
 from forgery_data.prepared import PreparedDataset, load
-from forgery_data.registry import refuse_unread
 from forgery_data.spec import DataSpec, SampleSpec
 from msed_jax import localizer, recipes
-from msed_jax.encoders import encoder_named
-from msed_jax.encoders.adapted import AdaptedEncoder
-from msed_jax.encoders.frozen import FrozenEncoder
 from msed_jax.encoders.frozen.cache import FeatureCache
 from msed_jax.encoders.noise import require_whole_patches
 from msed_jax.localizer import MSEDLocalizer
 from msed_jax.mixture import Mixture
 from msed_jax.model import Architecture
 from msed_jax.report import report_on
+from msed_jax.settling import settle
 from msed_jax.task import make_task
 
 _LOCATIONS = ("images", "masks", "benco", "imd2020", "authentic", "photos", "outlines")
 # The splits that are trained on, by the one that chooses the best weights.
 _TRAINING_SPLITS = {"validation": ("train",), "test": ("train", "validation")}
-# Where the frozen head's variants differ from those that now have their names.
-_OF_A_FROZEN_RUN = {*recipes.FROZEN_HEAD, "train.scaled_warmup_epochs", "data.count"}
 
 
 class MSEDDriver(Driver[PreparedDataset, MSEDLocalizer]):
@@ -75,7 +70,9 @@ class MSEDDriver(Driver[PreparedDataset, MSEDLocalizer]):
 
     def recipe(self, start: Weights | None) -> Recipe[PreparedDataset]:
         config = self.config
-        self._settle(start)
+        if config.select_on not in _TRAINING_SPLITS:
+            raise UserError(f"select_on is one of {list(_TRAINING_SPLITS)}, not {config.select_on!r}.")
+        settle(self, start)
         dataset = self._open(needed=("train", config.select_on))
         architecture = configs.build(Architecture, config.model)
         backbone = localizer.open_backbone(architecture, config.get("backbone_file"), start)
@@ -131,64 +128,6 @@ class MSEDDriver(Driver[PreparedDataset, MSEDLocalizer]):
                 spec, manual_dir=options.manual_dir, data_dir=options.data_dir, output=folder.root
             )
         print(text.removesuffix(str(folder.root)) + folder.location)
-
-    def _settle(self, start: Weights | None) -> None:
-        """Fits the config to its encoder, the starting weights and any run that is being resumed."""
-        config, asked, name = self.config, self.options.overrides, self.config.model.backbone
-        if config.select_on not in _TRAINING_SPLITS:
-            raise UserError(f"select_on is one of {list(_TRAINING_SPLITS)}, not {config.select_on!r}.")
-        recorded = cluster.on_lead(lambda: workdir.recorded_config(self.options.workdir)) or {}
-        if not recorded:  # A begun run must be able to repeat its flags.
-            generates = asked.get("generated", not start and config.get("generated"))
-            refuse_unread(
-                config.data.name, asked.keys() - ({"data.photos", "data.outlines"} if generates else set())
-            )
-        # The adapted encoder's config serves a frozen head too, with that head's own settings.
-        resumes_frozen = "views" in recorded and not recorded.get("model.rank") and "model.rank" not in asked
-        if "samples" in config and (resumes_frozen or not config.model.rank):
-            own = {
-                key: value
-                for key, value in recipes.FROZEN_HEAD.items()
-                if not (start and key == "model.width")
-            }
-            begun = {key: recorded[key] for key in recorded.keys() & _OF_A_FROZEN_RUN if resumes_frozen}
-            self._fill_in({**own, **begun, "model.rank": 0})
-        encoder = encoder_named(name, config.model.rank)
-        if ignored := [key for key in asked if within(key, encoder.ignores)]:
-            raise UserError(f"--config.{ignored[0]} has no effect on the encoder {name}. Drop it.")
-        # Runs that began when the paper's recipe stretched its photos go on that way.
-        if (recorded.get("framing.mode"), config.framing.mode) == ("resize", "fit"):
-            self._fill_in({"framing.mode": "resize"})
-        if encoder not in (FrozenEncoder, AdaptedEncoder):
-            if "augment" not in config:
-                raise UserError(f"This config is for a DINOv2. Train {name} with configs/custom.py.")
-            return
-        if encoder is AdaptedEncoder and "samples" not in config:  # Its rates would spoil the adapters.
-            raise UserError(
-                "This config is not for a DINOv2 with adapters. Use --config=configs/localizer.py, and add "
-                "--config.freeze_adapters to train only the layers on top."
-            )
-        if start:
-            self.inherit("framing", start.description["framing"])
-            # Fine-tuning needs no other dataset, and FLUX's autoencoder lies in the wild set.
-            alone: dict[str, Any] = {"generated": 0, "samples.wild": False, "samples.redrawn_by_flux": 0}
-            if encoder is AdaptedEncoder:
-                alone |= recipes.FINE_TUNING
-            self._fill_in({key: recorded.get(key, value) for key, value in alone.items()})
-        elif "views" not in config:
-            raise UserError(
-                "A head on DINOv2 is trained with configs/localizer.py. Set its --config.data.name."
-            )
-        if config.framing.mode not in ("resize", "zoom"):
-            raise UserError("A head on DINOv2 is trained with framing.mode=resize or zoom.")
-        require_whole_patches("framing.size", config.framing.size)
-        require_at_least("views", config.get("views", recipes.VIEWS), 1)
-        require_at_least("generated", config.get("generated", 0), 0)
-
-    def _fill_in(self, values: Mapping[str, Any]) -> None:
-        """Sets those of the keys that the config has and no flag names."""
-        keys = configs.flatten(self.config).keys() - self.options.overrides.keys()
-        self.config.update_from_flattened_dict({key: values[key] for key in keys & values.keys()})
 
     def _mixture(self, dataset: PreparedDataset) -> Mixture:
         samples, options = configs.build(SampleSpec, self.config.get("samples", {})), self.options

@@ -84,7 +84,7 @@ def on_sources(localizer: MSEDLocalizer, sources: Sources) -> Validation:
         return measure(localizer, place[0], sources[place[0]][place[1]])
 
     def own_share() -> list[Measured]:
-        with ThreadPoolExecutor(localizer.predictor.callers) as pool:
+        with ThreadPoolExecutor(localizer.callers) as pool:
             return list(pool.map(one, places[jax.process_index() :: jax.process_count()]))
 
     calibration, metrics = calibrate(list(itertools.chain.from_iterable(cluster.on_each(own_share))))

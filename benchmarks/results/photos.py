@@ -38,7 +38,7 @@ _WEB = ("ecssd", "imagen1k", "imagenet1k", "osie")
 _OF_EACH_WEB_SOURCE, _EDITED_WEB, _EDITED_CAMERAS, _GENERATED = 60, 32, 16, 60
 _MESSENGER_SIDE, _MESSENGER_QUALITY = 1600, 75
 _EDITORS_QUALITIES, _PATCH_SIDES = (90, 93, 96, 99), (48, 112)
-_MAGICBRUSH_SIDE, _MAGICBRUSH_BAR = 448, 16 / 1024
+_SQUARE_SIDE = 448
 
 
 def validation(raw: Path, head: str) -> list[Labelled]:
@@ -103,9 +103,7 @@ def generated_and_real(raw: Path) -> tuple[list[Labelled], list[Labelled]]:
     def level(given: Photo, _: Mask | None) -> Read:
         side = min(given.upright.shape[:2])
         top, left = ((length - side) // 2 for length in given.upright.shape[:2])
-        return _resaved(
-            given.upright[top : top + side, left : left + side], None, (_MAGICBRUSH_SIDE,) * 2, 90
-        )
+        return _resaved(given.upright[top : top + side, left : left + side], None, (_SQUARE_SIDE,) * 2, 90)
 
     coco = _files(original.path for original in _coco_originals(raw, "test"))
     generated, real = _folder(raw, "generated/test"), _folder(raw, "photos/test/camera") + coco
@@ -186,12 +184,9 @@ def _generated(originals: Sequence[Original], number: int) -> Labelled:
 
 
 def _magicbrush(raw: Path, split: Split) -> list[Labelled]:
-    """Only its edits are enlarged and have a colour bar, so both classes are cut, shrunk and saved alike."""
-
     def level(given: Photo, mask: Mask | None) -> Read:
-        rows = round(len(given.stored) * (1 - _MAGICBRUSH_BAR))
-        size = [_MAGICBRUSH_SIDE, round(_MAGICBRUSH_SIDE * (1 - _MAGICBRUSH_BAR))]
-        return _resaved(given.stored[:rows], None if mask is None else mask[:rows], size, 90)
+        encoded, mask = wild.levelled(given.stored, mask)
+        return images.read_photo(encoded), mask
 
     return [_after(photo, "levelled", level) for photo in _edits(raw, f"{split}/magicbrush")]
 

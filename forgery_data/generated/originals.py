@@ -85,9 +85,13 @@ class Original:
                 yield (parts == part) * np.uint8(255)
 
     def read(self) -> UInt8[np.ndarray, "height width 3"]:
-        photo = Image.fromarray(images.read_image(self.path, upright=True))
-        photo.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-        return np.array(photo)
+        return shrunk(images.read_image(self.path, upright=True))
+
+
+def shrunk(pixels: UInt8[np.ndarray, "height width 3"]) -> UInt8[np.ndarray, "rows columns 3"]:
+    photo = Image.fromarray(pixels)
+    photo.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    return np.array(photo)
 
 
 def find_originals(photos: str, outlines: str, manual_dir: Path) -> list[Original]:

@@ -19,7 +19,7 @@ from forgery_core import images
 from forgery_core.errors import UserError
 from forgery_data import degradations, fingerprints, store
 from forgery_data.degradations import Photo
-from forgery_data.generated.originals import LONGEST_SIDE, SMALLEST_SIDE, Original
+from forgery_data.generated.originals import LONGEST_SIDE, SMALLEST_SIDE, Original, shrunk
 from forgery_data.source import Finding, findings_notes
 
 Objects = UInt8[np.ndarray, "height width"]
@@ -81,12 +81,12 @@ def _versions(original: Original, photo: images.Photo) -> Iterator[tuple[bytes, 
     if min(pixels.shape[:2]) * min(1, LONGEST_SIDE / max(pixels.shape)) < SMALLEST_SIDE:
         raise images.ImageError(f"it is too small or too narrow, at {pixels.shape[1]}x{pixels.shape[0]}")
     is_large = max(pixels.shape) > LONGEST_SIDE
-    shrunk = original.read() if is_large else pixels
-    objects = np.zeros(shrunk.shape[:2], np.uint8)
-    for number, mask in zip(range(1, 256), original.object_masks(*shrunk.shape[:2]), strict=False):
+    whole = shrunk(pixels) if is_large else pixels
+    objects = np.zeros(whole.shape[:2], np.uint8)
+    for number, mask in zip(range(1, 256), original.object_masks(*whole.shape[:2]), strict=False):
         objects[mask > 0] = number
     yield (
-        degradations.encode(shrunk, "png", compress_level=1) if is_large else original.path.read_bytes(),
+        degradations.encode(whole, "png", compress_level=1) if is_large else original.path.read_bytes(),
         objects,
     )
     if max(pixels.shape) > 2 * LONGEST_SIDE:

@@ -1,6 +1,7 @@
 """The wild set: photos, their objects and real generative edits, in folders by split and by source."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from forgery_core.images import find_images, mask_key, read_image
 from forgery_data import degradations
 from forgery_data.catalog import Catalog, Entry
 from forgery_data.readers.download import Download, index, pair
-from forgery_data.source import SPLITS, Remarks, Sample, Split
+from forgery_data.source import SPLITS, Mask, Remarks, Sample, Split
 from forgery_data.spec import DataSpec
 
 DOWNLOAD = Download(
@@ -25,22 +26,31 @@ DOWNLOAD = Download(
 )
 PROTOCOLS = {"default": "The wild set's edits that have masks and its held-out photos, split by its folders."}
 
-# MagicBrush's edits, unlike their originals, are enlarged and have a colour bar in their lowest 16 rows.
-_BRANDED, _LEVELLED_SIDE, _BAR = "magicbrush", 500, 8
+_BRANDED, _LEVELLED_SIDE, _BAR, _LEVELLED_QUALITY = "magicbrush", 448, 16 / 1024, 90
 
 
 class _Levelled(Catalog):
+    def identity(self, digests: Mapping[Path, str]) -> object:
+        return [super().identity(digests), _LEVELLED_SIDE, _LEVELLED_QUALITY]
+
     def _check(self, entry: Entry) -> Sample:
         sample = super()._check(entry)
         if source_of(entry.name) != _BRANDED:
             return sample
+        encoded, mask = levelled(read_image(entry.image, upright=False), sample.mask)
+        return dataclasses.replace(sample, encoded_image=encoded, mask=mask)
 
-        def levelled(plane: np.ndarray, resampling: Image.Resampling) -> np.ndarray:
-            return np.array(Image.fromarray(plane).resize((_LEVELLED_SIDE,) * 2, resampling))[:-_BAR]
 
-        photo = levelled(read_image(entry.image, upright=False), Image.Resampling.LANCZOS)
-        mask = None if sample.mask is None else levelled(sample.mask, Image.Resampling.NEAREST)
-        return dataclasses.replace(sample, encoded_image=degradations.encode(photo, "png"), mask=mask)
+def levelled(photo: degradations.Photo, mask: Mask | None) -> tuple[bytes, Mask | None]:
+    """One of MagicBrush's edits or originals, cut, shrunk and saved so that they differ only by the edit.
+
+    As published, only the edits are enlarged, are PNGs, and have a colour bar in their lowest rows.
+    """
+    rows, size = round(len(photo) * (1 - _BAR)), (_LEVELLED_SIDE, round(_LEVELLED_SIDE * (1 - _BAR)))
+    shrunk = Image.fromarray(photo[:rows]).resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+    if mask is not None:
+        mask = np.asarray(Image.fromarray(mask[:rows]).resize(size, Image.Resampling.NEAREST))
+    return degradations.encode(np.asarray(shrunk), "JPEG", quality=_LEVELLED_QUALITY), mask
 
 
 def root(manual_dir: Path) -> Path:

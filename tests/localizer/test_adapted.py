@@ -19,6 +19,7 @@ from forgery_core.prediction import predict_files
 from forgery_data.generated.originals import Original
 from msed_jax import localizer, mixture, validation
 from msed_jax.main import MSEDDriver, train
+from msed_jax.settling import settle
 from tests import commands
 from tests.localizer import tiny_backbone
 
@@ -122,7 +123,7 @@ def test_a_frozen_heads_workdir_resumes_under_the_default_config(tmp_path):
     stopped = recorded | {"train": recorded["train"] | {"stop_after": 3}}  # Which held for that start alone.
     (tmp_path / "config.json").write_text(json.dumps({"format_version": 1, "config": stopped}))
     driver = MSEDDriver(configs.load("configs/localizer.py"), Options(str(tmp_path)))
-    driver._settle(None)
+    settle(driver, None)
     assert configs.flatten(recorded).items() <= configs.flatten(driver.config).items()
     assert driver.config.model.rank == 0
 

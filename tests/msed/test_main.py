@@ -18,6 +18,7 @@ from forgery_data.spec import DataSpec
 from msed_jax.localizer import load_localizer
 from msed_jax.main import MSEDDriver
 from msed_jax.report import collapse_warning
+from msed_jax.settling import settle
 from msed_jax.task import make_task
 from tests import commands
 from tests.data import lookalikes
@@ -211,7 +212,7 @@ def test_a_run_that_began_on_stretched_photos_resumes_on_them(trained, tmp_path)
     (tmp_path / "config.json").write_text(json.dumps(record))
     for folder, mode in {tmp_path: "resize", tmp_path / "new": "fit"}.items():
         config = load_config("coverage.py", "")
-        MSEDDriver(config, Options(str(folder)))._settle(None)
+        settle(MSEDDriver(config, Options(str(folder))), None)
         assert config.framing.mode == mode
 
 
