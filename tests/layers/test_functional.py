@@ -7,6 +7,7 @@ from flax import nnx
 from forgery_core import weights
 from forgery_core.backbones.resnet import Block
 from forgery_core.layers import cpu
+from forgery_core.layers.cpu import transformer
 from forgery_core.layers.functional import attention, dropouts, rematerialised
 
 
@@ -32,6 +33,24 @@ def test_attention_equals_the_plain_formula_on_the_keys_that_are_not_masked():
     expected = np.einsum("nhqk,nkhc->nqhc", shares, value[:, :3]).reshape(1, 5, 8)
     got = attention(*(x.reshape(1, 5, 8) for x in (query, key, value)), 2, np.arange(5)[None, None] < 3)
     np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("heads_at_once", [1, 2, 4])
+def test_attentions_gradients_do_not_depend_on_how_heads_are_grouped(heads_at_once, monkeypatch):
+    monkeypatch.setattr(transformer, "_CACHED_LOGITS", heads_at_once * 2 * 3 * 5)
+    rng = np.random.default_rng(0)
+    tokens = [rng.standard_normal((2, count, 16), np.float32) for count in (3, 5, 5)]
+    mask = (rng.random((2, 3, 5)) < 0.5) | (np.arange(5) == 0)
+
+    def stock(*tokens):
+        return jax.nn.dot_product_attention(*(x.reshape(2, -1, 4, 4) for x in tokens), mask=mask[:, None])
+
+    got, expected = (
+        jax.jit(jax.grad(lambda tokens, mix=mix: jnp.sin(mix(*tokens)).sum()))(tokens)
+        for mix in (lambda *tokens: attention(*tokens, 4, mask), stock)
+    )
+    for own, reference in zip(got, expected, strict=True):
+        np.testing.assert_allclose(own, reference, atol=1e-5)
 
 
 def test_rematerialising_changes_no_gradient_and_no_statistic():

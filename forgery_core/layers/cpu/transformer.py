@@ -15,10 +15,12 @@ from forgery_core.layers.cpu.patches import over_rows
 
 Heads = Float[Array, "n tokens heads width"]
 
+_CACHED_LOGITS = 2**21
+
 
 @jax.custom_vjp
 def attend(query: Heads, key: Heads, value: Heads, bias: Float[Array, "n #queries keys"] | None) -> Heads:
-    """One head at a time, so that its logits stay in the processor's cache. That halves the time."""
+    """A few heads at a time, so that their logits stay in the processor's cache. That halves the time."""
     return _attend(query, key, value, bias)[0]
 
 
@@ -51,24 +53,30 @@ attend.defvjp(_attend, _attend_backward)
 
 
 def _by_head(function: Callable[..., tuple[Array, ...]], *inputs: Heads) -> list[Heads]:
-    """`lax.map` over the heads where they lie, which saves transposing all that goes in and comes out."""
-    heads, function = inputs[0].shape[2], jax.jit(function)
+    """Maps over groups of heads, which it reads and writes where they lie. Query and key come first."""
+    (n, queries, heads, _), keys, function = inputs[0].shape, inputs[1].shape[1], jax.jit(function)
+    fitting = max(_CACHED_LOGITS // (n * queries * keys), 1)
+    size = max(size for size in range(1, heads + 1) if size <= fitting and heads % size == 0)
 
-    def of(head: Any) -> tuple[Array, ...]:
-        return function(*(lax.dynamic_index_in_dim(x, head, 2, keepdims=False) for x in inputs))
+    def of(group: Any) -> list[Heads]:
+        parts = (lax.dynamic_slice_in_dim(x, group * size, size, 2).swapaxes(1, 2) for x in inputs)
+        results = function(*(lax.collapse(part, 0, 2) for part in parts))
+        return [result.reshape(n, size, *result.shape[1:]).swapaxes(1, 2) for result in results]
 
-    def add(head: Array, results: list[Heads]) -> list[Heads]:
-        pairs = zip(results, of(head), strict=True)
-        return [lax.dynamic_update_index_in_dim(whole, part, head, 2) for whole, part in pairs]
+    def add(group: Array, results: list[Heads]) -> list[Heads]:
+        pairs = zip(results, of(group), strict=True)
+        return [lax.dynamic_update_slice_in_dim(whole, part, group * size, 2) for whole, part in pairs]
 
-    blank = [jnp.zeros((*x.shape[:2], heads, x.shape[2]), x.dtype) for x in jax.eval_shape(of, 0)]
-    return lax.fori_loop(0, heads, add, blank)
+    if size == heads:
+        return of(0)
+    blank = [jnp.zeros((*x.shape[:2], heads, x.shape[3]), x.dtype) for x in jax.eval_shape(of, 0)]
+    return lax.fori_loop(0, heads // size, add, blank)
 
 
 @unfused()
 def _logits(query: Array, key: Array, bias: Array | None) -> Array:
     logits = product(query * query.shape[-1] ** -0.5, key.mT)
-    return logits if bias is None else logits + bias
+    return logits if bias is None else logits + bias.repeat(len(logits) // len(bias), 0)
 
 
 @unfused()
@@ -78,6 +86,7 @@ def _shares(logits: Array, offset: Array) -> Array:
 
 
 @jax.custom_vjp
+@unfused()
 def adapted(
     rows: Partial, kernel: Float[Array, "in out"], down: Float[Array, "in rank"], up: Float[Array, "rank out"]
 ) -> Float[Array, "rows out"]:
@@ -85,11 +94,7 @@ def adapted(
 
     The gradient calls `rows` again, so what that returns is not stored.
     """
-    return _adapted(rows, kernel, down, up)[0]
-
-
-def _adapted(rows: Partial, kernel: Array, down: Array, up: Array) -> tuple[Array, tuple]:
-    return product(rows(), kernel + down @ up), (rows, kernel, down, up)
+    return product(rows(), kernel + down @ up)
 
 
 @unfused()
@@ -104,4 +109,4 @@ def _adapted_backward(saved: tuple, dy: Array) -> tuple[Any, ...]:
 _narrowed = unfused()(product)
 
 
-adapted.defvjp(_adapted, _adapted_backward)
+adapted.defvjp(lambda *inputs: (adapted(*inputs), inputs), _adapted_backward)
