@@ -86,9 +86,10 @@ def _zeros(cells: np.ndarray) -> UInt8[np.ndarray, "cells 64"]:
     counts = np.zeros((len(cells), _GRIDS), np.uint8)
     for start in range(0, len(cells), _CELLS_AT_ONCE):
         some = (
-            cells[start : start + _CELLS_AT_ONCE, :-1, :-1].transpose(1, 2, 0).astype(np.float32, order="C")
+            cells[start : start + _CELLS_AT_ONCE, :-1, :-1].transpose(2, 1, 0).astype(np.float32, order="C")
         )
-        transformed = _SLIDING @ (_SLIDING @ some.reshape(len(some), -1)).reshape(_GRIDS, len(some), -1)
+        # Many small products, since BLAS's threads would spin while they wait for a busy core.
+        transformed = _SLIDING @ (_SLIDING @ some).swapaxes(0, 1)
         vanishing = (np.abs(transformed, out=transformed) < 0.5).view(np.uint8).reshape(8, 8, _GRIDS, -1)
         by_row = vanishing.sum(1, dtype=np.uint8).reshape(8, 8, 8, -1)
         counts[start : start + _CELLS_AT_ONCE] = by_row.sum(2, dtype=np.uint8).reshape(_GRIDS, -1).T
