@@ -27,6 +27,7 @@ RELEASE = "16852e2"
 _ROOT = Path(__file__).parents[1]
 _RELEASES_CUES, _RELEASES_HEAD = "localizer,copy_move,ela,noi1,cfa1", "msed_jax/shipped/research.safetensors"
 _SMALL, _LARGE = (1152, 864), (4032, 3024)
+_CASES = ("copy_move", "scan_1_megapixel", "scan_12_megapixels", "scan_start")
 
 Measured = dict[str, Any]
 
@@ -73,6 +74,7 @@ class _Side:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cases", nargs="+", choices=_CASES, default=_CASES)
     parser.add_argument("--small", nargs="+", type=Path, help="your own photos of about 1 megapixel")
     parser.add_argument("--large", nargs="+", type=Path, help="your own photos of about 12 megapixels")
     arguments = parser.parse_args()
@@ -100,6 +102,8 @@ def main() -> None:
             # These also compile, or fill the cache of compiled programs.
             versions = {"ours": ours.scan(small[:1])["versions"], RELEASE: peer.scan(small[:1])["versions"]}
             for name, (measure, photos, turns) in (own | cases).items():
+                if name not in arguments.cases:
+                    continue
                 measured = [(measure(ours, photos), measure(peer, photos)) for _ in range(turns)]
                 rows.append(_row(name + suffix, measured, len(photos)) | {"versions": versions})
     print(json.dumps(rows))

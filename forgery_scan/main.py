@@ -1,23 +1,25 @@
 """Looks for edits in photos, and writes a verdict for each and a report that opens in a browser."""
 
 import argparse
-import gc
 import runpy
 import sys
 from pathlib import Path
 
-from forgery_core.commands.outcome import counted
-from forgery_core.commands.search import Search
-from forgery_core.errors import UserError, errors_explained
-from forgery_core.runtime import compilation_cache
-from forgery_scan import models
-from forgery_scan.collection.job import MOST_MEGAPIXELS, Shard, merge, scan_files
-from forgery_scan.collection.output import INDEX, OutputFolder
-from forgery_scan.cues import CUES
-from forgery_scan.fusion import HEADS
-from forgery_scan.provenance import trust
-from forgery_scan.report import wording
-from forgery_scan.scanner import Scanner
+from forgery_core.runtime.resources import kept_to_the_end
+
+with kept_to_the_end():
+    from forgery_core.commands.outcome import counted
+    from forgery_core.commands.search import Search
+    from forgery_core.errors import UserError, errors_explained
+    from forgery_core.runtime import compilation_cache
+    from forgery_scan import models
+    from forgery_scan.collection.job import MOST_MEGAPIXELS, Shard, merge, scan_files
+    from forgery_scan.collection.output import INDEX, OutputFolder
+    from forgery_scan.cues import CUES
+    from forgery_scan.fusion import HEADS
+    from forgery_scan.provenance import trust
+    from forgery_scan.report import wording
+    from forgery_scan.scanner import Scanner
 
 SOME_FILES_FAILED = 3
 
@@ -186,15 +188,10 @@ def _open_scanner(arguments: argparse.Namespace) -> Scanner:
     compilation_cache.enable()
     if arguments.plugin:
         runpy.run_path(str(arguments.plugin))
-    # What is loaded stays to the end, and searching it for garbage would take a tenth of one photo's scan.
-    gc.disable()
-    try:
+    with kept_to_the_end():
         return Scanner.open(
             arguments.cues, arguments.localizer, arguments.models, arguments.fusion, arguments.trust_list
         )
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The CPUs and memory that this job really has, which in a container or under Slurm are not the machine's."""
 
+import contextlib
+import gc
 import math
 import os
 from collections.abc import Iterator
@@ -36,6 +38,17 @@ def available_memory() -> int:
         if limit.isdigit():  # Cached files count towards the limit too, but make way.
             free.append(int(limit) - _field(group / "memory.stat", "anon", "total_rss"))
     return max(0, min(free))
+
+
+@contextlib.contextmanager
+def kept_to_the_end() -> Iterator[None]:
+    """For a command's imports and models. Searching those for garbage would take a tenth of its start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
