@@ -15,7 +15,7 @@ from scipy.special import expit
 from forgery_core import images
 from forgery_core.errors import UserError
 from forgery_scan import examination, signals
-from forgery_scan.cues import COPY_MOVE, LOCALIZER, USUAL, Cue, Evidence, Finding, open_cues
+from forgery_scan.cues import CONTEXT, COPY_MOVE, LOCALIZER, USUAL, Cue, Evidence, Finding, open_cues
 from forgery_scan.cues.copy_move import Copy
 from forgery_scan.cues.evidence import Plane
 from forgery_scan.fusion import (
@@ -151,6 +151,15 @@ class Scanner:
             )
             fitted = None
         return cls(opened, fitted, trusted)
+
+    @property
+    def callers(self) -> int:
+        """How many threads it takes to fill the networks' batches, and to read one photo during another."""
+        if not self.cues.keys() & {LOCALIZER, CONTEXT}:
+            return 2
+        from forgery_core.runtime.predictor import Compute
+
+        return Compute().callers()
 
     def __call__(self, image: Given | Photo) -> Result:
         """A file of several pages gets the result of the most suspect one."""

@@ -71,6 +71,17 @@ class Compute:
         ):
             yield
 
+    def batch_size(self) -> int:
+        return self.batch or (1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH)
+
+    def capacity(self) -> int:
+        """How many inputs it takes to keep a `Predictor`'s devices busy."""
+        return self.batch_size() * len(_turns())
+
+    def callers(self) -> int:
+        """How many threads with an input each that takes: half prepare theirs while the others' run."""
+        return 2 * self.capacity()
+
     def _trained_in(self) -> str:
         automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
         return automatic if self.dtype == "auto" else self.dtype
@@ -97,16 +108,15 @@ class Predictor:
         compute: Compute | None = None,
     ) -> None:
         self._compute = compute = compute or Compute()
-        self._batch = compute.batch or (1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH)
+        self._batch, self.capacity, self.callers = compute.batch_size(), compute.capacity(), compute.callers()
         model = nnx.clone(model)
         model.set_attributes(
             dtype=compute.activations(compute.precision), remat=False, raise_if_not_found=False
         )
         structure, state = nnx.split(model)
         self._program = forward, structure, settings
-        # On an accelerator, one batch is copied while another runs.
-        turns = 1 if jax.default_backend() == "cpu" else 2
-        replicas = [jax.device_put(state, device) for device in jax.local_devices()] * turns
+        placed = {device: jax.device_put(state, device) for device in jax.local_devices()}
+        replicas = [placed[device] for device in _turns()]
         self._idle: queue.SimpleQueue[nnx.State] = queue.SimpleQueue()
         for replica in replicas:
             self._idle.put(replica)
@@ -114,10 +124,6 @@ class Predictor:
             collections.deque
         )
         self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(len(replicas), "predictor")
-        self.capacity = self._batch * len(replicas)
-        """How many inputs it takes to keep the devices busy."""
-        self.callers = 2 * self.capacity
-        """How many threads with an input each it takes: half prepare theirs while the others' run."""
 
     def __call__(self, inputs: Any) -> Any:
         return self.submit([inputs])[0].result()
@@ -173,6 +179,11 @@ def run(
 ) -> Any:
     """One function for all predictors, so that a new one on the same network compiles nothing."""
     return forward(nnx.merge(structure, state), inputs, *settings)
+
+
+def _turns() -> list[Any]:
+    """A device for each batch in flight. On an accelerator, one is copied while another runs."""
+    return jax.local_devices() * (1 if jax.default_backend() == "cpu" else 2)
 
 
 def _part(results: Any, place: int, parts: int) -> Any:

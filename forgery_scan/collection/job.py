@@ -139,6 +139,7 @@ class _ScanJob(FolderJob):
         super().__init__(search, output)
         self._output, self._scanner, self._megapixels = output, scanner, megapixels
         self._shard, self._paths, self._due = shard, dict[str, Path](), 0.0
+        self.fewest_workers = scanner.callers
         self.progressed()
 
     def describe(self, entry: Entry) -> Line:

@@ -63,7 +63,7 @@ class UploadQueue:
     ) -> None:
         self.output, self._incoming = _Output(root), root.absolute() / _INCOMING
         self._scanner, self._megapixels = scanner, megapixels
-        self._workers = workers or max(2, available_cpus())
+        self._workers = workers or max(scanner.callers, available_cpus())
         self._tickets: dict[Path, _Ticket] = {}
         self._changed, self._is_stopping = threading.Condition(), False
         self._thread = threading.Thread(target=self._work, daemon=True)

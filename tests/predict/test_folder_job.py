@@ -18,8 +18,10 @@ from detection import prediction as detection
 from detection.detections import Detections
 from forgery_core import images
 from forgery_core.commands import jobs
+from forgery_core.localization import Localized
 from forgery_core.prediction import predict_files
 from forgery_core.runtime import storage
+from forgery_core.runtime.predictor import Compute
 from forgery_scan import Scanner
 from forgery_scan.collection.job import scan_files
 from forgery_scan.collection.output import OutputFolder
@@ -51,7 +53,8 @@ class Command:
         settings = {"model": "stand-in", "workers": workers}
         if self.name == "maps":
             localizer = functools.partial(self.plane)
-            localizer.predictor = self.predictor
+            localizer.callers = self.predictor.callers
+            localizer.examine = lambda pixels: Localized(self.plane(pixels), 0)
             return predict_files(localizer, inputs, self.output, **settings)
         if self.name == "boxes":
             job = detection.PredictionJob(inputs, self.output / "found.json", self.output)
@@ -261,6 +264,22 @@ def test_enough_photos_are_in_flight_to_fill_a_batch_on_few_cores(run, monkeypat
     barrier = threading.Barrier(4, timeout=20)
     run.predictor.callers, run.hook = 4, lambda pixels: barrier.wait()
     assert counts(run()) == (4, 0, 0, 0)
+
+
+def test_a_scan_has_enough_photos_in_flight_to_fill_its_networks_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "available_cpus", lambda: 1)
+    monkeypatch.setattr(jobs, "available_memory", lambda: 2**40)
+    monkeypatch.setattr(Compute, "batch_size", lambda self: 2)
+    for number in range(4):
+        put(tmp_path / f"in/{number}.png")
+    barrier = threading.Barrier(4, timeout=20)
+
+    def find(pixels):
+        barrier.wait()
+        return Evidence(np.zeros(pixels.shape[:2], np.float32), 0.0)
+
+    scanner = Scanner({"localizer": CUES["localizer"].using(find, "1")}, None)
+    assert counts(scan_files(scanner, [tmp_path / "in"], OutputFolder(tmp_path / "out"))[0]) == (4, 0, 0, 0)
 
 
 @pytest.mark.parametrize("seed", range(2))
