@@ -95,13 +95,15 @@ class DINOv2(nnx.Module):
                 kernel.set_value(_merged(kernel[...], adapter.down[...], adapter.up[...]))
             block.adapters = nnx.Dict()
 
-    def __call__(
-        self, images: Real[Array, "n h w 3"], mask: Bool[Array, "n tokens tokens"] | None = None
-    ) -> list[Float[Array, "n h/14 w/14 width"]]:
-        """Each block's patch tokens, after the last normalisation. Images are RGB in 0..255.
+    def __call__(self, images: Real[Array, "n h w 3"]) -> list[Float[Array, "n h/14 w/14 width"]]:
+        """Each block's patch tokens, after the last normalisation. Images are RGB in 0..255."""
+        grid = len(images), images.shape[1] // PATCH, images.shape[2] // PATCH, -1
+        return [tokens[:, 1:].reshape(grid) for tokens in self.tokens(images)]
 
-        A row of `mask` says which tokens one may attend to. The class token comes first.
-        """
+    def tokens(
+        self, images: Real[Array, "n h w 3"], mask: Bool[Array, "n tokens tokens"] | None = None
+    ) -> list[Float[Array, "n tokens width"]]:
+        """The same in a row, after the class token. A row of `mask` says which tokens one may attend to."""
         n, rows, columns = len(images), images.shape[1] // PATCH, images.shape[2] // PATCH
         squares = standardize(images, PIXEL_MEAN, PIXEL_STD).reshape(n, rows, PATCH, columns, -1)
         x = self._embedded(squares.swapaxes(2, 3).reshape(n, rows, columns, -1))
@@ -110,11 +112,11 @@ class DINOv2(nnx.Module):
         x += jnp.einsum("ri,ijc,sj->rsc", _bicubic(side, rows), grid, _bicubic(side, columns))
         first = jnp.broadcast_to(self.class_token[...] + own, (n, 1, x.shape[-1]))
         x = jnp.concatenate([first, x.reshape(n, rows * columns, -1)], axis=1)
-        maps = []
+        outputs = []
         for block in self.blocks:
             x = rematerialised(block, x, mask, True) if self.remat else traced_once(block, x, mask)
-            maps.append(_normalized(x[:, 1:], self.norm).reshape(n, rows, columns, -1))
-        return maps
+            outputs.append(_normalized(x, self.norm))
+        return outputs
 
     def _embedded(self, squares: Float[Array, "*cells pixels"]) -> Float[Array, "*cells width"]:
         """As a product, which is three times as fast on a CPU as XLA's convolution."""
