@@ -75,8 +75,8 @@ def _search(detail: Tensor, top: Tensor, left: Tensor) -> tuple[Tensor, ...]:
             (half[:, y : y + _STEP].flatten(1, 2) @ own).view(n, _STEP, side, -1)
             for half, own in zip(halves, queries, strict=True)
         )
-        kept = kept + barred(y)
-        strips.append(torch.stack([(kept + negated).amax(2), (kept - negated).amax(2)], 2))
+        straight = kept.add_(barred(y)).add_(negated).amax(2)
+        strips.append(torch.stack([straight, kept.sub_(negated, alpha=2).amax(2)], 2))
     best, lines = torch.cat(strips, 1).flatten(1, 2).mT.topk(8)
     y, mirrored, each = lines[..., 0] // 2, lines[..., 0] % 2, torch.arange(n, device=detail.device)[:, None]
     own = (squares[:, ::_STEP, ::_STEP] * scales[:, ::_STEP, ::_STEP, None, None]).flatten(1, 2)
