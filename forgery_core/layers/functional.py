@@ -62,13 +62,13 @@ def linear(
 
     `x` may be a cheap function that gives the rows, which a CPU then need not store for the gradients.
     """
-    rows = x if isinstance(x, Partial) else Partial(jnp.asarray, x)
+    make_rows = x if isinstance(x, Partial) else Partial(jnp.asarray, x)
     if low_rank and cpu.active():
-        return transformer.adapted(rows, kernel, *low_rank)
-    x = rows()
+        return transformer.adapted(make_rows, kernel, *low_rank)
+    rows = make_rows()
     if low_rank:
-        return x @ jax.lax.stop_gradient(kernel) + x @ low_rank[0] @ low_rank[1]
-    return patches.dense(x, kernel) if cpu.active() else x @ kernel
+        return rows @ jax.lax.stop_gradient(kernel) + rows @ low_rank[0] @ low_rank[1]
+    return patches.dense(rows, kernel) if cpu.active() else rows @ kernel
 
 
 def for_each(function: Callable[..., Any], *batches: Any) -> Any:

@@ -150,8 +150,8 @@ def _best_by_line(rows: _Rows, scales: Array, corners: np.ndarray) -> Float[Arra
     side, halves = len(rows), _halves(rows, scales)
     queries = [_of_cells(half).T for half in halves]
 
-    def strip(top: Array, *halves: Array) -> Array:
-        folded = _folded(*map(jnp.matmul, halves, queries), _barred(corners, top, side))
+    def strip(top: Array, kept: Array, negated: Array) -> Array:
+        folded = _folded(kept @ queries[0], negated @ queries[1], _barred(corners, top, side))
         return jnp.stack([correlations.max(1) for correlations in folded], axis=1)
 
     strips = (half.reshape(-1, _STEP, *half.shape[1:]) for half in halves)
