@@ -30,6 +30,7 @@ class Localized:
         kind: The likeliest of `KINDS`, if any pixel is marked.
         source: For a copy-move, each pixel's probability of being what was copied.
         generated: Meant to be higher for a wholly generated picture. With the shipped weights it is not.
+        suspected: As `kind`, however faint the suspicion.
     """
 
     map: Float32[np.ndarray, "height width"]
@@ -38,6 +39,7 @@ class Localized:
     kind: str | None = None
     source: Float32[np.ndarray, "height width"] | None = None
     generated: float | None = None
+    suspected: str | None = None
 
 
 class Localizer(Protocol):

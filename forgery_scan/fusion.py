@@ -167,6 +167,7 @@ class Fusion:
                 return "it was fitted without a localizer"
             if self.versions.get(name, version) not in (
                 version,
+                version.partition(", calibration")[0],  # The same network keeps its scale.
                 *(CUES[name].follows if name in CUES else ()),
             ):
                 return f"it was fitted to {name} {self.versions[name]!r}, and this is {version!r}"
@@ -230,7 +231,7 @@ class Fusion:
             return None
         numbers = signals.of_region(found, pixels, probabilities)
         copied, removed = expit([self.copy_or_not(numbers), self.removal_or_splice(numbers)])
-        named = found[LOCALIZER].kind if LOCALIZER in found else None
+        named = found[LOCALIZER].kind if LOCALIZER in found and found[LOCALIZER].map.max() >= 0.5 else None
         if not self.removal_or_splice.weights and named in ("splice", "removal"):  # Too few to fit on.
             removed = float(named == "removal")
         chances = {

@@ -193,7 +193,7 @@ class Scanner:
         verdict, terms = self.thresholds.verdict(score), self.fusion.photo.terms(numbers)
         rule: Literal["score", "copy", "blindness"] = "score"
         # A copy is evidence however quiet the other cues are, and a missing localizer clears nothing.
-        if verdict == NO_EVIDENCE and any(copy.score >= _SHOWN_COPY for copy in copies):
+        if verdict == NO_EVIDENCE and any(copy.score >= signals.CONVINCING_COPY for copy in copies):
             verdict, rule = INCONCLUSIVE, "copy"
         elif verdict != MANIPULATED and not (LOCALIZER in found and self.fusion.clears):
             verdict, rule = INCONCLUSIVE, "blindness"

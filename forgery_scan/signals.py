@@ -14,7 +14,11 @@ from forgery_scan.cues.evidence import Pixels, Plane, log_odds
 Found = Mapping[str, Evidence]
 """By cue. One that does not apply or is switched off is absent."""
 
-_FAINTEST_COPY = 0.1
+CONVINCING_COPY = 0.8
+"""The score that two genuine things seldom reach, however alike they are."""
+
+_FAINTEST_COPY, _FAINTEST_TWINS = 0.1, 0.01
+_BEYOND_LOOK_ALIKES = 3.0  # The localizer's signal that they seldom cause.
 
 
 def evidence_in(findings: Mapping[str, Finding]) -> Found:
@@ -22,7 +26,18 @@ def evidence_in(findings: Mapping[str, Finding]) -> Found:
 
 
 def of_photo(found: Found) -> dict[str, float]:
-    return {name: CUES[name].signal(evidence) for name, evidence in found.items()}
+    numbers = {name: CUES[name].signal(evidence) for name, evidence in found.items()}
+    if _suspects_look_alikes(found):
+        signal = numbers[LOCALIZER]
+        numbers[LOCALIZER] = float(np.clip(2 * signal - _BEYOND_LOOK_ALIKES, 0, signal))
+    return numbers
+
+
+def _suspects_look_alikes(found: Found) -> bool:
+    """The localizer sees twins coarsely. The search compares their grain, and here found them to differ."""
+    if LOCALIZER not in found or COPY_MOVE not in found:
+        return False
+    return found[LOCALIZER].kind == "copy-move" and _FAINTEST_TWINS < found[COPY_MOVE].score < CONVINCING_COPY
 
 
 def copies_in(found: Found) -> list[Copy]:

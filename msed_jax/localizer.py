@@ -13,11 +13,13 @@ from forgery_core.backbones import dinov2
 from forgery_core.errors import UserError
 from forgery_core.framing import Framing
 from forgery_core.runtime.predictor import Compute
+from forgery_data import fingerprints
+from msed_jax.calibration import Calibration
 from msed_jax.encoders import encoder_named
 from msed_jax.encoders.adapted import BACKBONE
 from msed_jax.encoders.frozen import FrozenEncoder
 from msed_jax.encoders.frozen.features import Backbone
-from msed_jax.inference import Calibration, MSEDLocalizer
+from msed_jax.inference import MSEDLocalizer
 from msed_jax.model import Architecture, abstract_model, current_name
 
 SHIPPED = ("research", "commercial")
@@ -45,6 +47,15 @@ def read_weights(source: str | Path) -> weights.Weights:
     if (model := stored.description.get("model")) != _MODEL:
         raise UserError(f"These are not MSED's weights, but those of {model!r}.")
     return stored
+
+
+def calibration_mark(stored: weights.Weights) -> str:
+    """What to append to the tensors' digest, which a new calibration leaves as it is.
+
+    It is empty for weights from before calibrations had a `bar`, whose results therefore stay valid.
+    """
+    fields = dataclasses.astuple(Calibration.of(stored.description))
+    return f", calibration {fingerprints.of_json(fields)[:8]}" if "bar" in stored.description else ""
 
 
 def localizer_of(

@@ -68,6 +68,9 @@ class MSEDDriver(Driver[PreparedDataset, MSEDLocalizer]):
         framing, file = configs.build(Framing, self.config.framing), self.config.get("backbone_file")
         return localizer.localizer_of(stored, framing, backbone_file=file, compute=self.compute)
 
+    def identify(self, stored: Weights) -> str:
+        return super().identify(stored) + localizer.calibration_mark(stored)
+
     def recipe(self, start: Weights | None) -> Recipe[PreparedDataset]:
         config = self.config
         if config.select_on not in _TRAINING_SPLITS:

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -20,8 +20,9 @@ from forgery_core.runtime.predictor import Compute, Predictor
 from forgery_core.scores import Tally, statistics
 from forgery_core.scores.pixels import mask_f1
 from forgery_core.training.task import Validation
+from msed_jax.calibration import Calibration, Look
 from msed_jax.encoders.frozen.cache import Cached
-from msed_jax.inference import Calibration, MSEDLocalizer, as_batch, findings
+from msed_jax.inference import MSEDLocalizer, as_batch, findings
 from msed_jax.model import MSED
 from msed_jax.report import collapse_warning, evaluate_everywhere, sample_sheet
 
@@ -31,10 +32,13 @@ _LOGGED = ("auc", "f1", "f1_all_forged", "empty_share")
 _SHOWN = 4
 # Added to the logits, so that probability 0.5 is the threshold with the best F1 on the validation split.
 _OFFSETS = np.linspace(-1.5, 1.5, 7)
-_GATES = (0.0, 0.5, 1.0, 2.0, 4.0)
+# What an adapted encoder's `Calibration` is chosen from. Of equally good ones, the first is kept.
+_DRAWN_WEIGHTS, _TILTS = (0.0, 0.3), (0.0, 0.15, 0.3, 0.45)
+_WIDER_OFFSETS, _BARS = np.linspace(-1.5, 3.5, 11), np.linspace(-4, 3, 57)
+_GATE, _LOWEST_TOP = 8.0, -2.0
 _THRESHOLDS = np.linspace(-8, 12, 81)  # Of logits.
-# Each point of false alarms beyond the first figure costs that much of a point of F1.
-_TOLERATED_ALARMS, _ALARM_COST = 0.15, 0.25
+# Each point of false alarms beyond this costs a point of F1. It leaves room for other photos to reach 15%.
+_TOLERATED_ALARMS = 0.125
 
 
 def on_photos(localizer: MSEDLocalizer, validation: Sequence[Example]) -> Validation:
@@ -71,7 +75,8 @@ class Measured(NamedTuple):
 
     source: str
     forged: bool
-    image_logit: float
+    look: Look
+    """The most suspect of its views."""
     f1: np.ndarray
     marked_share: np.ndarray
 
@@ -94,8 +99,9 @@ def on_sources(localizer: MSEDLocalizer, sources: Sources) -> Validation:
 
 
 def measure(localizer: MSEDLocalizer, source: str, example: Example) -> Measured:
-    found = localizer.examine(example.image)
-    if not np.isfinite(found.logit):
+    """`localizer` must be uncalibrated."""
+    found = localizer.see(example.image)
+    if not np.isfinite(found.looks).all():
         raise UserError("Training has diverged (an image logit is not finite). Lower the learning rate.")
     step = max(1, max(example.mask.shape) // 512)
     logits, mask = logit(found.map[::step, ::step].clip(0, 1)), example.mask[::step, ::step]
@@ -103,34 +109,50 @@ def measure(localizer: MSEDLocalizer, source: str, example: Example) -> Measured
         len(part) - np.searchsorted(np.sort(part), _THRESHOLDS) for part in (logits[mask], logits.ravel())
     )
     f1 = 2 * hits / np.maximum(marked + mask.sum(), 1)
-    return Measured(source, bool(example.mask.any()), found.logit, f1, marked / mask.size)
+    look = max(found.looks, key=lambda look: look.image)
+    return Measured(source, bool(example.mask.any()), look, f1, marked / mask.size)
 
 
 def calibrate(photos: Sequence[Measured]) -> tuple[Calibration, dict[str, float]]:
     """The calibration with the best F1 less a cost for false alarms, and its scores."""
-    forged, logits = (
-        np.array([getattr(photo, name) for photo in photos]) for name in ("forged", "image_logit")
-    )
+    forged, sources = (np.array([getattr(photo, name) for photo in photos]) for name in ("forged", "source"))
+    looks = Look(*np.transpose([photo.look for photo in photos]))
+    curves = np.array([photo.f1 if photo.forged else photo.marked_share for photo in photos])
     counts = collections.Counter((photo.source, photo.forged) for photo in photos)
     weights = np.array([1 / counts[photo.source, photo.forged] for photo in photos])
-    slope, bias = (0.0, 0.0) if forged.all() else _platt(logits, forged, weights)
+    members = {f"f1_{source}": forged & (sources == source) for source, is_forged in counts if is_forged}
 
     def scores(calibration: Calibration) -> dict[str, float]:
-        f1s, alarms = collections.defaultdict(list), []
-        for photo in photos:
-            threshold = -calibration.shift(photo.image_logit)
-            if photo.forged:
-                f1s[f"f1_{photo.source}"].append(np.interp(threshold, _THRESHOLDS, photo.f1))
-            else:
-                alarms.append(np.interp(threshold, _THRESHOLDS, photo.marked_share) > ALARM_SHARE)
-        means = {name: float(np.mean(values)) for name, values in f1s.items()}
-        rates = {"false_alarm_rate": float(np.mean(alarms))} if alarms else {}
-        return {"f1": float(np.mean(list(means.values()))), **rates, **(means if len(means) > 1 else {})}
+        found = _at(curves, -calibration.shift(looks))
+        means = {name: float(found[among].mean()) for name, among in members.items()}
+        rates = {} if forged.all() else {"false_alarm_rate": float(np.mean(found[~forged] > ALARM_SHARE))}
+        return {"f1": sum(means.values()) / len(means), **rates, **(means if len(means) > 1 else {})}
 
-    candidates = [Calibration(offset, slope, bias, gate) for gate in _GATES for offset in _OFFSETS.tolist()]
-    best = max(candidates, key=lambda candidate: _merit(scores(candidate)))
+    candidates = [Calibration()] if forged.all() else list(_gates(looks, forged, weights))
+    best = max(
+        (
+            dataclasses.replace(candidate, tilt=tilt, offset=offset)
+            for tilt, candidate, offset in itertools.product(_TILTS, candidates, _WIDER_OFFSETS.tolist())
+        ),
+        key=lambda candidate: _merit(scores(candidate)),
+    )
+    logits = best.image_logit(looks)
     ranking = {} if forged.all() else {"image_auc": statistics.auc(logits[forged], logits[~forged])}
     return best, scores(best) | ranking
+
+
+def _gates(looks: Look, forged: np.ndarray, weights: np.ndarray) -> Iterator[Calibration]:
+    for drawn_weight in _DRAWN_WEIGHTS:
+        slope, bias = _platt(Calibration(drawn_weight=drawn_weight).image_logit(looks), forged, weights)
+        for bar in _BARS.tolist():
+            yield Calibration(0, slope, bias, _GATE, bar, drawn_weight, lowest_top=_LOWEST_TOP)
+
+
+def _at(curves: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Each photo's curve, interpolated at its own threshold."""
+    places, rows = np.interp(thresholds, _THRESHOLDS, np.arange(len(_THRESHOLDS))), np.arange(len(curves))
+    below, above = (curves[rows, rounded(places).astype(int)] for rounded in (np.floor, np.ceil))
+    return below + (above - below) * (places % 1)
 
 
 def _platt(logits: np.ndarray, forged: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
@@ -147,7 +169,7 @@ def _platt(logits: np.ndarray, forged: np.ndarray, weights: np.ndarray) -> tuple
 
 
 def _merit(scores: Mapping[str, float]) -> float:
-    return scores["f1"] - _ALARM_COST * max(scores.get("false_alarm_rate", 0) - _TOLERATED_ALARMS, 0)
+    return scores["f1"] - max(scores.get("false_alarm_rate", 0) - _TOLERATED_ALARMS, 0)
 
 
 def _logged(scores: Mapping[str, Any]) -> dict[str, float]:

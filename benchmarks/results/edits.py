@@ -19,7 +19,7 @@ from forgery_core.scores import tables
 from forgery_core.scores.pixels import mask_f1
 from forgery_data.degradations import Degradation
 from forgery_scan.calibrate.measuring import Labelled
-from msed_jax.localizer import localizer_of, read_weights
+from msed_jax.localizer import calibration_mark, localizer_of, read_weights
 
 _CONDITIONS = {"as they are": (), "halved, JPEG 75": (Degradation("resize", 0.5), Degradation("jpeg", 75))}
 
@@ -36,7 +36,8 @@ class Subject:
 
     def __init__(self, source: str, runs: Path) -> None:
         stored = read_weights(source)
-        self._localizer, self._folder = localizer_of(stored), runs / "edits" / stored.digest()
+        self._localizer = localizer_of(stored)
+        self._folder = runs / "edits" / (stored.digest() + calibration_mark(stored))
 
     def on(self, labelled: Sequence[Labelled], chain: Sequence[Degradation] = ()) -> list[Found]:
         with ThreadPoolExecutor(resources.available_cpus()) as pool:

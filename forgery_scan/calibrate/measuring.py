@@ -24,7 +24,7 @@ from forgery_scan.fusion import Fusion
 from forgery_scan.scanner import versions_of
 
 # Raise this when a photo would be measured differently. Older measurements are then made again.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 AUTHENTIC = "authentic"
 
 _SAMPLED_SIDE = 48

@@ -28,7 +28,7 @@ class Evidence:
     logit: float | None = dataclasses.field(default=None, kw_only=True)
     """The score's log odds, where a cue knows them better than a score near 1 can say."""
     kind: str | None = dataclasses.field(default=None, kw_only=True)
-    """Of edit, if the cue names one."""
+    """Of edit, if the cue names one. It may do so even if its map marks nothing."""
 
     def details(self) -> dict[str, Any]:
         """What a photo's line says of the cue besides its score."""

@@ -35,7 +35,7 @@ def of_localizer(examine: Callable[[Pixels], Localized]) -> Find:
         if evidence.is_too_small(pixels):
             return evidence.TOO_SMALL
         found = examine(pixels)
-        return Evidence(found.map, float(expit(found.logit)), logit=found.logit, kind=found.kind)
+        return Evidence(found.map, float(expit(found.logit)), logit=found.logit, kind=found.suspected)
 
     return find
 
@@ -47,7 +47,7 @@ def localizer_plane(found: Evidence) -> Plane:
 def open_localizer(source: str | Path, folder: str | Path | None) -> tuple[Find, str]:
     from forgery_data import fingerprints
     from forgery_scan import models
-    from msed_jax.localizer import SHIPPED, localizer_of, read_weights
+    from msed_jax.localizer import SHIPPED, calibration_mark, localizer_of, read_weights
 
     stored = read_weights(source)
     description = stored.description
@@ -64,6 +64,7 @@ def open_localizer(source: str | Path, folder: str | Path | None) -> tuple[Find,
     if repository := models.backbone_of(description):
         backbone_file = models.locate(repository, folder)
         version += f" on {repository} {description['backbone']['digest'][:8]}"
+    version += calibration_mark(stored)
     return of_localizer(localizer_of(stored, backbone_file=backbone_file).examine), version
 
 

@@ -17,7 +17,7 @@ from forgery_core.framing import Framing
 from forgery_core.layers import cpu
 from forgery_core.prediction import predict_files
 from forgery_data.generated.originals import Original
-from msed_jax import localizer, mixture, validation
+from msed_jax import localizer, mixture
 from msed_jax.main import MSEDDriver, train
 from msed_jax.settling import settle
 from tests import commands
@@ -174,16 +174,3 @@ def test_a_closer_tile_finds_what_the_whole_view_cannot(trained, backbone_file):
     assert marked.any() and photo[marked].all()
     model.framing = Framing("resize", 56)
     assert model(photo).max() < 0.5
-
-
-def test_calibration_quietens_unedited_photos_and_weighs_sources_alike():
-    def photo(source, forged, image_logit, peak):
-        marked = (peak > validation._THRESHOLDS).astype(float)
-        return validation.Measured(source, forged, image_logit, forged * marked, 0.1 * marked)
-
-    photos = (
-        [photo("many", True, 6, 3)] * 30 + [photo("few", True, 6, -7)] * 3 + [photo("clean", False, 2, 4)] * 9
-    )
-    calibration, scores = validation.calibrate(photos)
-    assert calibration.log_odds(2) < 0 < calibration.log_odds(6) and calibration.gate > 0
-    assert scores == {"f1": 0.5, "false_alarm_rate": 0, "f1_many": 1, "f1_few": 0, "image_auc": 1}

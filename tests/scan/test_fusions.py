@@ -118,6 +118,13 @@ def test_a_named_fusion_must_be_the_weights_own(workdir, tmp_path):
     assert Scanner.open("localizer", workdir, fusion=tmp_path / "own.json")(PHOTO).calibrated
 
 
+def test_a_fusion_outlives_a_first_new_calibration_of_its_network_but_not_other_tensors():
+    version = "research head bf79272a on facebook/dinov2-small f1e54e2c"
+    own = dataclasses.replace(shipped(), versions={"localizer": version})
+    assert own.mismatch({"localizer": f"{version}, calibration 01234567"}) is None
+    assert own.mismatch({"localizer": f"{version.replace('bf7', '000')}, calibration 01234567"})
+
+
 def test_a_file_of_format_1_opens_for_the_heads_that_it_can_have_been_fitted_to(workdir, tmp_path):
     stored, path = json.loads(RELEASED.read_text()), tmp_path / "old.json"
     heads = [

@@ -80,6 +80,33 @@ def test_an_exact_clone_is_manipulated_however_quiet_the_localizer_is():
     assert f1(result.map, mask_of(REGION, PASTED)) > 0.6
 
 
+@pytest.mark.parametrize(
+    ("kind", "logit", "twins", "verdict"),
+    [
+        ("copy-move", 1, 0.6, "no_evidence"),
+        ("copy-move", 1, 0.9, "inconclusive"),
+        ("copy-move", 1, 0, "inconclusive"),
+        ("splice", 1, 0.6, "inconclusive"),
+        ("copy-move", 6, 0.6, "manipulated"),
+    ],
+)
+def test_look_alikes_explain_only_a_weak_suspicion_of_a_copy(kind, logit, twins, verdict):
+    scanner, photo = stand_ins.scanner(), Photo(texture())
+    findings = dict(scanner(photo).findings)
+    findings["localizer"] = dataclasses.replace(findings["localizer"], logit=logit, kind=kind)
+    findings["copy_move"] = dataclasses.replace(findings["copy_move"], score=twins)
+    assert scanner.weigh(photo, findings).verdict == verdict
+
+
+@pytest.mark.parametrize(("score", "verdict"), [(0.7, "no_evidence"), (0.85, "inconclusive")])
+def test_only_a_convincing_copy_keeps_a_photo_from_being_set_aside(score, verdict):
+    scanner, photo = stand_ins.scanner(), Photo(copied())
+    findings = dict(scanner(photo).findings)
+    weaker = dataclasses.replace(findings["copy_move"].copies[0], score=score)
+    findings["copy_move"] = dataclasses.replace(findings["copy_move"], score=score, copies=(weaker,))
+    assert scanner.weigh(photo, findings).verdict == verdict
+
+
 def test_an_edit_that_only_the_files_history_shows_scores_high_and_is_marked():
     photo = Degradation("jpeg", 75)(texture())
     photo[REGION] = texture(1)[REGION]
