@@ -240,7 +240,9 @@ class Fusion:
             "splice": (1 - copied) * (1 - removed),
         }
         likeliest = max(chances, key=chances.__getitem__)
-        supported = chances[likeliest] >= _SURE_OF_KIND and (likeliest == "copy-move" or LOCALIZER in found)
+        # A copy that the search missed, or a generated part, is no reason to name one of the other two.
+        is_other = LOCALIZER in found and named not in ("copy-move", "generated")
+        supported = chances[likeliest] >= _SURE_OF_KIND and (likeliest == "copy-move" or is_other)
         return likeliest if supported else None
 
 

@@ -74,6 +74,14 @@ def test_the_localizer_tells_a_copys_target_from_its_source(target, source):
     assert mask_of(target)[y, x]
 
 
+@pytest.mark.parametrize("kind", ["copy-move", "generated"])
+def test_no_splice_is_named_where_the_localizer_sees_another_kind(kind):
+    scanner, photo = stand_ins.scanner([(REGION, 1 - 1e-7)]), Photo(texture())
+    findings = dict((usual := scanner(photo)).findings)
+    findings["localizer"] = dataclasses.replace(findings["localizer"], kind=kind)
+    assert (usual.kind, scanner.weigh(photo, findings).kind) == ("splice", None)
+
+
 def test_an_exact_clone_is_manipulated_however_quiet_the_localizer_is():
     result = stand_ins.scanner()(copied())
     assert (result.verdict, result.kind, result.basis.cues) == ("manipulated", "copy-move", ("copy_move",))
