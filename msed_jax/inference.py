@@ -59,7 +59,7 @@ class MSEDLocalizer:
         """Without an image head, the logit is that which the most suspect 0.5% of a window's pixels reach."""
         found, looks, details = self.see(image)
         logits = [float(self.calibration.image_logit(look)) for look in looks]
-        logit, deciding = max(logits), details[np.argmax(logits)]
+        deciding = details[logits.index(logit := max(logits))]
         if deciding is None:
             return Localized(found, logit + self.calibration.offset)
         suspected = KINDS[int(deciding.kind.argmax())]
