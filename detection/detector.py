@@ -1,5 +1,6 @@
 """The one interface of all detectors."""
 
+import copy
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -58,6 +59,12 @@ class Detector:
     def detect(self, photo: UInt8[np.ndarray, "height width 3"]) -> Detections:
         """One photo's detections, without the first axis."""
         return Detections(*(field[0] for field in self([photo])))
+
+    def at(self, resizing: Resizing) -> "Detector":
+        """The same network, in the same memory, for photos at another size."""
+        other = copy.copy(self)
+        other.resizing = resizing
+        return other
 
     def _inputs(self, photo: UInt8[np.ndarray, "height width 3"]) -> tuple[np.ndarray, np.ndarray]:
         if photo.dtype != np.uint8 or photo.ndim != 3 or photo.shape[2] != 3 or not photo.size:

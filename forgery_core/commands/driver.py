@@ -78,9 +78,14 @@ class Driver(abc.ABC, Generic[Data, Model]):
     @classmethod
     def main(cls, *more_modes: str) -> NoReturn:
         def mode(name: str) -> runner.Mode:
-            return lambda config, options: getattr(cls(config, options), name)()
+            return lambda config, options: getattr(cls.for_config(config)(config, options), name)()
 
         runner.run({name: mode(name) for name in ("train", "eval", "predict", *more_modes)}, cls.package)
+
+    @classmethod
+    def for_config(cls, config: ConfigDict) -> type["Driver[Any, Any]"]:
+        """A command may serve several kinds of model."""
+        return cls
 
     @abc.abstractmethod
     def shipped(self) -> str | None:

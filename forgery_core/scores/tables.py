@@ -18,6 +18,8 @@ def with_interval(value: float | None, interval: statistics.Interval) -> str:
 
 def share(outcomes: Sequence[bool]) -> str:
     """As in `3 of 60 (1% to 14%)`, with the 95% interval of the rate."""
-    interval = statistics.binomial(outcomes)
-    spread = f" ({interval[0]:.0%} to {interval[1]:.0%})" if interval else ""
-    return f"{sum(outcomes)} of {len(outcomes)}{spread}"
+    return count(sum(outcomes), len(outcomes), statistics.binomial(outcomes))
+
+
+def count(events: int, total: int, interval: statistics.Interval) -> str:
+    return f"{events} of {total}" + (f" ({interval[0]:.0%} to {interval[1]:.0%})" if interval else "")

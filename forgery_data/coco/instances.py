@@ -26,6 +26,8 @@ _NAMES = (
 )
 
 COCO_CATEGORIES = {number: name for number, name in enumerate(_NAMES.split(","), 1) if name}
+GROUNDED = {1, 2, 3, 4, 6, 7, 8, 9, 11, 15, *range(17, 26), 62, 63, 70, 82}
+"""The ids of what needs a floor: people, land and water vehicles, hydrants, beasts, and some furniture."""
 
 # As a share of the image's side. Rounding leaves less, and a file in another box format far more.
 _OVERHANG = 0.02

@@ -1,6 +1,7 @@
 """The ordinary photos that forgeries are made from, with their objects' outlines and their splits."""
 
 import dataclasses
+import functools
 import importlib.resources
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
@@ -49,6 +50,12 @@ class Outline:
     category_id: int
     polygons: list[np.ndarray]
     """Each has rows of x and y, as shares of the photo's width and height."""
+
+    @functools.cached_property
+    def box(self) -> np.ndarray:
+        """Left, top, right and bottom, in the same shares."""
+        corners = np.concatenate(self.polygons)
+        return np.concatenate([corners.min(0), corners.max(0)])
 
     def mask(self, height: int, width: int) -> UInt8[np.ndarray, "height width"]:
         canvas = Image.new("L", (width, height))
@@ -114,8 +121,8 @@ def find_originals(photos: str, outlines: str, manual_dir: Path) -> list[Origina
     ]
 
 
-def wild_originals(manual_dir: Path, *, commercial: bool = False) -> list[Original]:
-    """The wild set's training photos, or only those whose own licences allow commercial use."""
+def wild_originals(manual_dir: Path, *, commercial: bool = False, split: Split = "train") -> list[Original]:
+    """The wild set's photos, or only those whose own licences allow commercial use."""
     folder = wild.root(manual_dir) / "objects"
     masks = _objects(folder)[1] if folder.is_dir() else {}
     entries = {
@@ -125,8 +132,8 @@ def wild_originals(manual_dir: Path, *, commercial: bool = False) -> list[Origin
     }
     free = {name for name, entry in entries.items() if entry.licence in _FREE_LICENCES}
     return [
-        _original(f"wild/{name}", path, "train", entries.get(name), masks.get(_key(name)))
-        for name, path in wild.photos(manual_dir, "train").items()
+        _original(f"wild/{name}", path, split, entries.get(name), masks.get(_key(name)))
+        for name, path in wild.photos(manual_dir, split).items()
         if not commercial or name in free or wild.source_of(name) in _FREE_SOURCES
     ]
 
