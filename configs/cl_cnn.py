@@ -10,6 +10,7 @@ in the learning rates, the second stage, and equations 5 and 6. `docs/context.md
 from ml_collections import ConfigDict
 
 from context_jax import recipes
+from context_jax.cl_cnn.model import Architecture
 from forgery_core import configs
 from forgery_core.training.optimizer import OptimizerSettings
 from forgery_core.training.plan import TrainSettings
@@ -39,6 +40,8 @@ def get_config(variant: str = "") -> ConfigDict:
         stages.joint: Learns both sets at once, in one stage.
     """
     config = recipes.scorer_config("cl_cnn", detector="faster_rcnn")
+    config.model = configs.section(Architecture())
+    del config.backbone_file
     config.verdict.update(rule="gain", printed_threshold=0.2)
     config.loss = "cross_entropy"
     config.stages = ConfigDict({"first_share": 0.7, "second_rate": 1e-3, "rehearse": True, "joint": False})

@@ -9,6 +9,8 @@ __getattr__ = lazy_exports(
         "Judge": "judge",
         "Verdict": "judge",
         "PhotoJudge": "photos",
+        "load_scene_judge": "scene.judge",
+        "SceneJudge": "scene.judge",
         "CLCNN": "cl_cnn.model",
         "SetModel": "set_model.model",
     },

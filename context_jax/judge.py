@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,14 +67,12 @@ class Judge:
 
     def __init__(self, stored: weights.Weights, verdict: Verdict | None = None) -> None:
         description = stored.description
-        if "calibration" not in description:
-            raise UserError(f"These weights have no thresholds. Use a finished run's {weights.BEST_NAME}.")
+        self._calibration = calibration_of(description)
         self.verdict, self.categories = verdict or Verdict(), dict(description["categories"])
         self.table = networks.table_of(description)
         self.network = weights.filled(networks.abstract_network(description), stored.tensors)
         is_cl_cnn = description["model"] == networks.CL_CNN
         self._printed = is_cl_cnn and self.verdict.rule == "printed"
-        self._calibration = configs.build(scoring.Calibration, description["calibration"])
         self._scorer = (
             cl_cnn.make_scorer(self.network, self.verdict.rule)
             if is_cl_cnn
@@ -102,7 +100,7 @@ class Judge:
         if layouts.counts.max(initial=0) > MOST_OBJECTS:
             name = images[int(layouts.counts.argmax())].file_name
             raise UserError(f"{name} has more than {MOST_OBJECTS} objects, which is too many to score.")
-        lines = [_unjudged(image, categories, classes) for image in images]
+        lines = [_blank_line(image, categories, classes) for image in images]
         judged = np.flatnonzero(layouts.category_counts() > 1)
         layouts = layouts[judged]
         scores = self.score(layouts)
@@ -169,17 +167,31 @@ def load_judge(source: str | Path = networks.SET_MODEL, verdict: Verdict | None 
     return Judge(read_weights(source), verdict)
 
 
-def read_weights(location: str | Path) -> weights.Weights:
-    shipped = {
-        name: functools.partial(_SHIPPED.joinpath, f"{name}.safetensors") for name in networks.NETWORKS
-    }
+def read_weights(location: str | Path, models: Collection[str] = tuple(networks.NETWORKS)) -> weights.Weights:
+    shipped = {name: functools.partial(_SHIPPED.joinpath, f"{name}.safetensors") for name in networks.SCORERS}
     stored = weights.load(weights.find(location, shipped))
-    if (model := stored.description.get("model")) not in networks.NETWORKS:
+    if (model := stored.description.get("model")) not in networks.SCORERS:
         raise UserError(f"{location} holds no context scorer, but the weights of {model!r}.")
+    if model not in models:
+        raise UserError(
+            f"{location} holds the scorer {model!r}, where {' or '.join(map(repr, models))} is needed."
+        )
     return stored
 
 
-def _unjudged(image: ImageEntry, categories: Mapping[int, str], classes: Mapping[int, int]) -> dict[str, Any]:
+def calibration_of(description: Mapping[str, Any]) -> scoring.Calibration:
+    if "calibration" not in description:
+        raise UserError(f"These weights have no thresholds. Use a finished run's {weights.BEST_NAME}.")
+    return configs.build(scoring.Calibration, description["calibration"])
+
+
+def unjudged(reason: str) -> dict[str, Any]:
+    return {"score": 0.0, "flagged": False, "judged": False, "reason": reason, "suspects": []}
+
+
+def _blank_line(
+    image: ImageEntry, categories: Mapping[int, str], classes: Mapping[int, int]
+) -> dict[str, Any]:
     objects = []
     for box in image.annotations:
         entry = {
@@ -193,8 +205,7 @@ def _unjudged(image: ImageEntry, categories: Mapping[int, str], classes: Mapping
         elif not is_object(image, box):
             entry["ignored"] = "crowd" if box.crowd else "empty or outside the image"
         objects.append(entry)
-    verdict = {"score": 0.0, "flagged": False, "judged": False, "reason": TOO_FEW, "suspects": []}
-    return {"image_id": image.id, "file_name": image.file_name, **verdict, "objects": objects}
+    return {"image_id": image.id, "file_name": image.file_name, **unjudged(TOO_FEW), "objects": objects}
 
 
 def explain(suspect: int, classes: np.ndarray, edit: int, table: Cooccurrence, names: Sequence[str]) -> str:
@@ -204,11 +215,20 @@ def explain(suspect: int, classes: np.ndarray, edit: int, table: Cooccurrence, n
         return f"{name} is in an unusual place for this scene"
     if edit == Edit.RESCALED:
         return f"{name} has an unusual size for this scene"
-    lift = table.lift[suspect]
-    others = sorted(set(classes.tolist()) - {suspect}, key=lambda other: lift[other])[:_MOST_NAMED]
-    if rare := [names[other] for other in others if lift[other] <= _RARE_LIFT]:
-        return f"{name} is rarely seen with {_listed(rare)}"
-    return f"{name} is unusual, at this size and place, beside {_listed([names[other] for other in others])}"
+    if rare := strangers(suspect, classes, table):
+        return f"{name} is rarely seen with {_listed([names[other] for other in rare])}"
+    others = [names[other] for other in _least_met(suspect, classes, table)]
+    return f"{name} is unusual, at this size and place, beside {_listed(others)}"
+
+
+def strangers(suspect: int, classes: np.ndarray, table: Cooccurrence) -> list[int]:
+    return [
+        other for other in _least_met(suspect, classes, table) if table.lift[suspect, other] <= _RARE_LIFT
+    ]
+
+
+def _least_met(suspect: int, classes: np.ndarray, table: Cooccurrence) -> list[int]:
+    return sorted(set(classes.tolist()) - {suspect}, key=table.lift[suspect].__getitem__)[:_MOST_NAMED]
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -14,12 +14,13 @@ from forgery_core import configs
 from forgery_core.errors import UserError
 from forgery_data.layouts.arrays import Cooccurrence
 
-CL_CNN, SET_MODEL = "cl_cnn", "context"
+CL_CNN, SET_MODEL, SCENE = SCORERS = ("cl_cnn", "context", "scene")
 
 NETWORKS: dict[str, tuple[Any, Any]] = {
     CL_CNN: (cl_cnn.CLCNN, cl_cnn.Architecture),
     SET_MODEL: (set_model.SetModel, set_model.Architecture),
 }
+"""Those that need no photo."""
 
 
 def describe(

@@ -1,109 +1,128 @@
-"""The whole chain on photos: paste a cut-out, degrade the photo, detect and judge."""
+"""The whole chain on photos: paste an object, save the photo, detect and judge."""
 
+import collections
 import dataclasses
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
-import cv2
 import numpy as np
 from tqdm import tqdm
 
-from context_jax.photos import PhotoJudge
-from detection.boxes import iou
-from forgery_core.errors import UserError
-from forgery_core.scores import tables
+from context_jax.pastes import KINDS, PLAUSIBLE, Paste, Paster
+from context_jax.photos import JudgesPhotos
+from forgery_core.scores import statistics, tables
+from forgery_data import fingerprints, splits
 from forgery_data.degradations import Degradation, Photo
-from forgery_data.generated.originals import Original
-from forgery_data.generated.regions import blend, carry
+from forgery_data.generated.originals import Original, coco_originals, wild_originals
+from forgery_data.layouts.boxes import iou
+from forgery_data.layouts.prepared import LayoutSet
 
-CONDITIONS = {
-    "as pasted": None,
-    "JPEG quality 30": Degradation("jpeg", 30),
-    "half the size": Degradation("resize", 0.5),
-    "noise of 10 grey levels": Degradation("noise", 10),
-}
+SAVED = Degradation("jpeg", 90)
+"""Every photo of the trial goes through this, with a paste or without."""
+DEGRADATIONS = {"JPEG 30": Degradation("jpeg", 30), "halved": Degradation("resize", 0.5)}
+UNTOUCHED, SAME_OBJECT = "untouched", 0.5
 
-_SMALLEST_CUT_OUT, _LARGEST_CUT_OUT = 0.01, 0.5
-_PASTED_SHARE, _MOST_ENLARGED = (0.04, 0.12), 2.0
-_SAME_OBJECT = 0.5
+_COUNTS = {"validation": (120, 80, 60, 60), "test": (120, 100, 80, 100)}
+_MOST_DONORS = 500
+
+Outcome = dict[str, Any]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclasses.dataclass(frozen=True)
-class Paste:
-    original: Photo
-    forged: Photo
-    box: np.ndarray
-    """Left, top, right and bottom, in pixels."""
+class Trial:
+    hosts: Sequence[Original]
+    pastes: Sequence[Paste]
+
+    @classmethod
+    def open(cls, split: Literal["validation", "test"], usual: LayoutSet, manual_dir: Path) -> "Trial":
+        """The hosts are val2017's, which no detector has seen. The two splits share no host and no donor."""
+        unseen = coco_originals(manual_dir, ["val2017"])
+        is_test = split == "test"
+        donors = [each for each in unseen if (each.split != "validation") == is_test] + [
+            each
+            for each in (*coco_originals(manual_dir, ["train2017"]), *wild_originals(manual_dir))
+            if each.outlines and (splits.draw("donors", each.name) >= 0.5) == is_test
+        ]
+        hosts = [each for each in unseen if each.split == split]
+        paster = Paster(usual.layouts[~usual.held_out], usual.categories, donors[:_MOST_DONORS])
+        return cls(hosts, paster.pastes(hosts, dict(zip(KINDS, _COUNTS[split], strict=True))))
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        made = [[each.host.name, each.cut_out.donor.name, each.box.round(4).tolist()] for each in self.pastes]
+        return {"name": "pastes", "fingerprint": fingerprints.of_json(made), "pastes": len(made)}
 
 
-def paste_cut_outs(originals: Sequence[Original]) -> list[Paste]:
-    """Gives each photo an object from another, of a uniformly drawn category that it lacks."""
-    cut_outs = [
-        (donor, outline)
-        for donor in originals
-        for outline in donor.outlines
-        if _SMALLEST_CUT_OUT < (outline.mask(128, 128) > 0).mean() < _LARGEST_CUT_OUT
-    ]
-    pastes = []
-    for number, host in enumerate(originals):
-        rng = np.random.default_rng(number)
-        if not (absent := sorted({outline.category_id for _, outline in cut_outs} - host.category_ids)):
-            continue
-        category = rng.choice(absent)
-        candidates = [pair for pair in cut_outs if pair[1].category_id == category]
-        donor, outline = candidates[rng.integers(len(candidates))]
-        photo, source = host.read(), donor.read()
-        region, size = outline.mask(*source.shape[:2]) > 0, np.array(photo.shape[1::-1])
-        extent = np.array(cv2.boundingRect(region.astype(np.uint8))[2:])
-        scale = min(
-            np.sqrt(rng.uniform(*_PASTED_SHARE) * size.prod() / region.sum()), _MOST_ENLARGED, *size / extent
-        )
-        centre = scale * extent / 2 + (size - scale * extent) * rng.random(2)
-        filling, region = carry(source, region, photo.shape, centre, scale=scale)
-        left, top, width, height = cv2.boundingRect(region.astype(np.uint8))
-        pastes.append(
-            Paste(photo, blend(photo, filling, region, 1), np.array([left, top, left + width, top + height]))
-        )
-    if not pastes:
-        raise UserError("The test photos have no polygons to cut objects out by.")
-    return pastes
+def run(judge: JudgesPhotos, trial: Trial) -> list[Outcome]:
+    """A row for each photo. The hits and the untouched photos are judged again after each degradation."""
 
+    def untouched(host: Original) -> Outcome:
+        photo = SAVED(host.read())
+        again = {name: judge(degrade(photo))["flagged"] for name, degrade in DEGRADATIONS.items()}
+        return {"kind": UNTOUCHED, "host": host.name, "flagged": judge(photo)["flagged"], **again}
 
-def run(judge: PhotoJudge, pastes: Sequence[Paste]) -> dict[str, dict[str, list[bool]]]:
-    """For each condition and outcome, whether each photo had it."""
-    outcomes = {}
-    for name, degradation in CONDITIONS.items():
-        with ThreadPoolExecutor(judge.detector.predictor.callers) as pool:
-            judged = pool.map(functools.partial(_outcome, judge, degradation=degradation), pastes)
-            rows = list(tqdm(judged, name, len(pastes), leave=False))
-        outcomes[name] = {key: [row[key] for row in rows] for key in rows[0]}
-    return outcomes
+    def pasted(paste: Paste) -> Outcome:
+        first = outcome(judge, photo := SAVED(paste.photo()), paste)
+        is_hit = first["named"] and paste.kind != PLAUSIBLE
+        again = {
+            name: outcome(judge, degrade(photo), paste)["named"]
+            for name, degrade in DEGRADATIONS.items()
+            if is_hit
+        }
+        return {"kind": paste.kind, "host": paste.host.name, **first, **again}
 
-
-def as_markdown(outcomes: dict[str, dict[str, list[bool]]]) -> str:
-    header = ["condition", *next(iter(outcomes.values()))]
-    return tables.markdown(
-        header, [(name, *map(tables.share, row.values())) for name, row in outcomes.items()]
+    threads = judge.detector.predictor.callers
+    return each_of(pasted, trial.pastes, threads, "Pastes") + each_of(
+        untouched, trial.hosts, threads, "Hosts"
     )
 
 
-def _outcome(judge: PhotoJudge, paste: Paste, degradation: Degradation | None) -> dict[str, bool]:
-    original, forged = (
-        degradation(photo) if degradation else photo for photo in (paste.original, paste.forged)
-    )
-    untouched, edited = judge(original), judge(forged)
-    box = paste.box * len(forged) / len(paste.forged)
-    on_paste = [_overlap(entry, box) >= _SAME_OBJECT for entry in edited["objects"]]
-    return {
-        "paste detected": any(on_paste),
-        "paste flagged and named": edited["flagged"] and on_paste[edited["suspects"][0]],
-        "original judged": untouched["judged"],
-        "original flagged": untouched["flagged"],
-    }
+def outcome(judge: JudgesPhotos, photo: Photo, paste: Paste) -> dict[str, bool]:
+    line = judge(photo)
+    corner, extent = np.hsplit(np.reshape([entry["bbox"] for entry in line["objects"]], (-1, 4)), 2)
+    boxes = np.hstack([corner, corner + extent]) / np.tile(photo.shape[1::-1], 2)
+    on_paste = iou(boxes, paste.box) >= SAME_OBJECT
+    named = line["flagged"] and bool(on_paste[line["suspects"][0]])
+    return {"detected": bool(on_paste.any()), "flagged": line["flagged"], "named": named}
 
 
-def _overlap(entry: dict[str, Any], box: np.ndarray) -> float:
-    left, top, width, height = entry["bbox"]
-    return float(iou(np.array([[left, top, left + width, top + height]]), box[None])[0, 0])  # type: ignore[arg-type]
+def each_of(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int, title: str
+) -> list[Result]:
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(tqdm(pool.map(function, items), title, len(items), leave=False, disable=None))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def rates(outcomes: Iterable[Outcome]) -> dict[str, dict[str, dict[str, Any]]]:
+    """By kind and column. Pastes into one host are not independent, so the interval resamples hosts."""
+    by_host: dict[tuple[str, str], dict[str, list[bool]]] = {}
+    for row in outcomes:
+        for column in [name for name in row if name not in ("kind", "host")]:
+            by_host.setdefault((row["kind"], column), collections.defaultdict(list))[row["host"]].append(
+                row[column]
+            )
+    table: dict[str, dict[str, dict[str, Any]]] = collections.defaultdict(dict)
+    for (kind, column), hosts in by_host.items():
+        hits, counts = [sum(each) for each in hosts.values()], [len(each) for each in hosts.values()]
+        # A bootstrap would claim certainty where all agree.
+        is_plain = max(counts) == 1 or sum(hits) in (0, sum(counts))
+        everything = [hit for each in hosts.values() for hit in each]
+        interval = statistics.binomial(everything) if is_plain else statistics.bootstrap_ratio(hits, counts)
+        table[kind][column] = {"hits": sum(hits), "photos": sum(counts), "interval": interval}
+    return dict(table)
+
+
+def as_markdown(table: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> str:
+    def cell(rate: Mapping[str, Any] | None) -> str:
+        return tables.count(rate["hits"], rate["photos"], rate["interval"]) if rate else ""
+
+    columns = ("detected", "flagged", "named", *DEGRADATIONS)
+    rows = [(kind, *(cell(row.get(column)) for column in columns)) for kind, row in table.items()]
+    return tables.markdown(("photos", *columns), rows)

@@ -1,6 +1,6 @@
 """The context of a photo: its detected objects, judged."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from jaxtyping import UInt8
@@ -12,8 +12,14 @@ from forgery_core.errors import UserError
 from forgery_data.coco.instances import Annotation, ImageEntry
 
 
+class JudgesPhotos(Protocol):
+    detector: Detector
+
+    def __call__(self, photo: UInt8[np.ndarray, "height width 3"]) -> dict[str, Any]: ...
+
+
 class PhotoJudge:
-    """A detector and a scorer. Their categories are paired by name."""
+    """A detector and a scorer of layouts. Their categories are paired by name."""
 
     def __init__(self, detector: Detector, judge: Judge) -> None:
         self.detector, self.judge = detector, judge

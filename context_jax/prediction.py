@@ -9,8 +9,7 @@ from pathlib import Path
 
 from context_jax.judge import Judge
 from context_jax.networks import unknown_category
-from context_jax.photos import PhotoJudge
-from detection.detector import Detector
+from context_jax.photos import JudgesPhotos
 from detection.prediction import Numbered, PhotosToFile, check_output
 from forgery_core import images
 from forgery_core.commands.jobs import Page
@@ -36,7 +35,7 @@ class PredictionJob:
         self._photos = _ContextJob(others, output) if others or not inputs else None
 
     def run(
-        self, judge: Judge, open_detector: Callable[[], Detector], *, model: str = "", workers: int = 0
+        self, judge: Judge, open_photo_judge: Callable[[], JudgesPhotos], *, model: str = "", workers: int = 0
     ) -> Outcome:
         """As `forgery_core.prediction.predict_files`. `model` must identify the detector's weights too."""
         listed = [line for path in self._listings for line in _judge_listing(judge, path)]
@@ -53,8 +52,8 @@ class PredictionJob:
             write_lines(self._output, tallied(itertools.chain(listed, found)))
 
         if self._photos:
-            self._photos.judge = PhotoJudge(detector := open_detector(), judge)
-            self._photos.fewest_workers = detector.predictor.callers
+            self._photos.judge = open_photo_judge()
+            self._photos.fewest_workers = self._photos.judge.detector.predictor.callers
             outcome = self._photos.run_and_write(write, model, workers, has_more=bool(listed))
         else:
             outcome = Outcome(_ContextJob.verb)
@@ -68,7 +67,7 @@ class PredictionJob:
 
 class _ContextJob(PhotosToFile):
     verb = "Read"
-    judge: PhotoJudge
+    judge: JudgesPhotos
 
     def result(self, photo: images.Photo, page: Page) -> Line:
         line = self.judge(photo.upright)

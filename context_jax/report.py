@@ -88,10 +88,10 @@ def cooccurrence(table: Cooccurrence, names: Sequence[str]) -> bytes:
 
 
 def trial_scores(scores: Mapping[str, Mapping[str, float]]) -> np.ndarray:
-    """Bars of each measure for each kind of edit."""
+    """Bars of three measures for each kind of edit."""
     figure = Figure(figsize=(10, 4), layout="constrained")
     axes = figure.subplots()
-    for offset, name in enumerate(("names_object", "auc", "found"), -1):
+    for offset, name in enumerate(next(iter(scores.values())), -1):
         axes.bar(
             np.arange(len(scores)) + offset / 4, [row[name] for row in scores.values()], 0.25, label=name
         )

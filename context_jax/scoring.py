@@ -81,3 +81,7 @@ class Calibration:
     def threshold(self, counts: Int[np.ndarray, " n"], false_alarms: float) -> Float[np.ndarray, " n"]:
         by_group = [np.interp(np.log(false_alarms), np.log(RATES), row) for row in self.thresholds]
         return np.array(by_group)[np.digitize(counts, self.starts)]
+
+    def for_any_count(self, false_alarms: float) -> float:
+        """The threshold of a calibration that has one group."""
+        return float(self.threshold(np.ones(1), false_alarms)[0])

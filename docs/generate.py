@@ -31,7 +31,7 @@ class Chapter(NamedTuple):
 CHAPTERS = (
     Chapter(
         "Every network",
-        "custom localizer faster_rcnn detr context cl_cnn",
+        "custom localizer faster_rcnn detr context cl_cnn scene",
         {
             "train": "forgery_core.training.plan:TrainSettings",
             "optimizer": "forgery_core.training.optimizer:OptimizerSettings",
@@ -52,7 +52,7 @@ CHAPTERS = (
     ),
     Chapter(
         "Finding objects",
-        "faster_rcnn detr context cl_cnn",
+        "faster_rcnn detr context cl_cnn scene",
         {"detect": "detection:Selection", "resizing": "detection:Resizing"},
     ),
     Chapter(
@@ -68,10 +68,11 @@ CHAPTERS = (
     ),
     Chapter(
         "Context scorers",
-        "context cl_cnn",
+        "context cl_cnn scene",
         {
-            "": "context_jax.recipes:scorer_config cl_cnn.py",
-            "model": "context_jax.set_model.model:Architecture context_jax.cl_cnn.model:Architecture",
+            "": "context_jax.recipes:scorer_config context.py cl_cnn.py scene.py",
+            "model": "context_jax.set_model.model:Architecture context_jax.cl_cnn.model:Architecture "
+            "context_jax.scene.model:Architecture",
             "data": "forgery_data.spec:LayoutSpec",
             "verdict": "context_jax:Verdict",
             "negatives": "context_jax.set_model.negatives:Negatives",

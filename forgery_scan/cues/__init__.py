@@ -126,8 +126,9 @@ _ROWS = (
         open=networks.open_context,
         frame="displayed",
         title="Context",
-        found="an object is unusual among the others",
-        shows="Finds everyday objects, and asks whether they usually appear together in this way.",
+        follows=("scorer 880b0753 on facebook/detr-resnet-50 e5a549dc",),
+        found="an object is unusual in this scene",
+        shows="Finds everyday objects, and asks whether each suits the scene in its kind, place and size.",
         fooled_by="Scenes that are unusual but real, and objects that were misrecognised.",
     ),
     Cue(

@@ -15,9 +15,6 @@ from forgery_scan.cues.evidence import Evidence, Find, Finding, NotApplicable, P
 # The localizer's plane is measured from this, so that 0 says nothing.
 USUAL_LOG_ODDS = -3.0
 
-# Under half of the detector's usual work. The objects that set a scene are large.
-_DETECTOR_SIDES, _LEAST_DETECTION_SCORE = (480, 800), 0.7
-
 
 @dataclasses.dataclass(frozen=True)
 class Context(Evidence):
@@ -84,17 +81,13 @@ def of_context(judge: Callable[[Pixels], dict[str, Any]]) -> Find:
 
 
 def open_context(_localizer: str | Path, folder: str | Path | None) -> tuple[Find, str]:
-    from context_jax.judge import Judge, read_weights
-    from context_jax.networks import SET_MODEL
-    from context_jax.photos import PhotoJudge
-    from detection import loading
-    from detection.detections import Selection
-    from detection.resizing import Resizing
+    from context_jax.judge import read_weights
+    from context_jax.networks import SCENE
+    from context_jax.scene.judge import judge_of
     from forgery_scan import models
 
-    scorer, detr = read_weights(SET_MODEL), loading.read_weights(models.locate(models.DETECTOR, folder))
-    detector = loading.make_detector(
-        detr, Resizing(*_DETECTOR_SIDES), Selection(min_score=_LEAST_DETECTION_SCORE)
-    )
-    version = f"scorer {scorer.digest()[:8]} on {models.DETECTOR} {detr.digest()[:8]}"
-    return of_context(PhotoJudge(detector, Judge(scorer))), version
+    stored = read_weights(SCENE, (SCENE,))
+    detector, backbone = (models.locate(each, folder) for each in (models.DETECTOR, models.BACKBONE))
+    fitted_to = stored.description["survey"]["digests"]["detector"]
+    version = f"scorer {stored.digest()[:8]} on {models.DETECTOR} {fitted_to[:8]}"
+    return of_context(judge_of(stored, detector_file=detector, backbone_file=backbone)), version

@@ -93,4 +93,4 @@ def test_the_weights_are_small():
     sizes = [
         path.stat().st_size for path in Path(context_jax.__file__).with_name("shipped").glob("*.safetensors")
     ]
-    assert len(sizes) == 2 and max(sizes) < 5e6
+    assert len(sizes) == 3 and max(sizes) < 5e6

@@ -11,7 +11,7 @@ import pytest
 
 import forgery_scan
 from context_jax.judge import read_weights as shipped_scorer
-from context_jax.networks import SET_MODEL
+from context_jax.networks import SCENE
 from forgery_core import weights
 from forgery_core.errors import UserError
 from forgery_core.framing import Framing
@@ -58,7 +58,7 @@ def test_a_shipped_fusion_fits_what_is_shipped(head):
     assert HEADS == localizer.SHIPPED and fusion.versions.keys() == CUES.keys()
     assert all(fusion.versions[name] == cue.version for name, cue in CUES.items() if cue.find)
     assert fusion.versions["localizer"].startswith(f"{head} head {localizer.read_weights(head).digest()[:8]}")
-    assert fusion.versions["context"].startswith(f"scorer {shipped_scorer(SET_MODEL).digest()[:8]}")
+    assert fusion.versions["context"].startswith(f"scorer {shipped_scorer(SCENE, [SCENE]).digest()[:8]}")
 
 
 def test_a_new_row_is_shown_and_has_no_say_until_it_is_fitted(monkeypatch):

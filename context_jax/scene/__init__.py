@@ -1,0 +1,1 @@
+"""A scorer for photos, which sees the background and weighs uncertain detections."""
