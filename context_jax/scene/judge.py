@@ -186,7 +186,7 @@ class SceneJudge:
                     "name": name,
                     "bbox": np.concatenate([start, end - start]).round(3).tolist(),
                     "abnormality": float(abnormality[index]) if index < examined else 0.0,
-                    "confidence": round(min(float(confidence[index]), 1), 6),
+                    "confidence": round(min(float(confidence[index]), 1.0), 6),
                 } | ({} if index < examined else {"ignored": "small, or one of many"})
         return objects
 
