@@ -60,9 +60,13 @@ class Command:
             job = detection.PredictionJob(inputs, self.output / "found.json", self.output)
             return job.run(self, **settings)
         if self.name == "context":
-            return context.PredictionJob(inputs, self.output / "found.jsonl").run(
-                self, lambda: self, **settings
-            )
+
+            def judge(pixels):
+                return {"score": self.score(pixels)}
+
+            judge.detector = self
+            job = context.PredictionJob(inputs, self.output / "found.jsonl")
+            return job.run(self, lambda: judge, **settings)
         cue = CUES["ela"].using(lambda pixels: Evidence(plane := self.plane(pixels), float(plane[0, 0])), "1")
         return scan_files(Scanner({"ela": cue}, None), inputs, OutputFolder(self.output), workers=workers)[0]
 
@@ -86,7 +90,6 @@ class Command:
 @pytest.fixture(params=["maps", "boxes", "context", "scan"])
 def run(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(context, "PhotoJudge", lambda _, judge: lambda pixels: {"score": judge.score(pixels)})
     return Command(request.param)
 
 
