@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import skimage.data
+from PIL import Image
 
 import context_jax
 from context_jax import benchmark, trials
@@ -94,3 +96,16 @@ def test_the_weights_are_small():
         path.stat().st_size for path in Path(context_jax.__file__).with_name("shipped").glob("*.safetensors")
     ]
     assert len(sizes) == 3 and max(sizes) < 5e6
+
+
+@pytest.mark.hub
+def test_the_scene_scorer_finds_a_motorcycle_in_the_sky():
+    judge, launch = context_jax.load_scene_judge(), skimage.data.rocket()
+    assert judge(skimage.data.coffee())["judged"] and not judge(skimage.data.coffee())["flagged"]
+    forged = launch.copy()
+    forged[10:130, 90:270] = Image.fromarray(skimage.data.stereo_motorcycle()[0][60:470, 90:700]).resize(
+        (180, 120)
+    )
+    line = judge(forged)
+    assert not judge(launch)["flagged"] and line["reason"].startswith("motorcycle is rarely seen")
+    assert line["objects"][line["suspects"][0]]["bbox"] == pytest.approx([90, 10, 180, 120], abs=25)
