@@ -8,6 +8,7 @@ import grain
 import jax
 import numpy as np
 import pytest
+import skimage.data
 from PIL import Image
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
@@ -155,6 +156,6 @@ def test_format_size_and_quality_do_not_tell_the_classes_apart(samples):
 
 @pytest.mark.hub
 def test_stable_diffusion_redraws_a_photo_nearly_as_it_was():
-    photo = scene(0, 64, 64)[None]
+    photo = skimage.data.chelsea()[None, 100:164, 150:214]
     redrawn = np.asarray(autoencoders.open_stable_diffusion()(photo, 0.0, jax.random.key(0)), int)
     assert 0.5 < np.abs(redrawn - photo).mean() < 25
