@@ -152,4 +152,4 @@ def _crop(picture: Image.Image, box: np.ndarray) -> tuple[UInt8[np.ndarray, "sid
 
 
 def _patch_tokens(model: DINOv2, inputs: tuple[Array, Array]) -> Float16[Array, "n grid grid width"]:
-    return model.tokens(*inputs)[-1][:, 1:].reshape(len(inputs[0]), GRID, GRID, -1).astype(jnp.float16)
+    return model(*inputs)[-1].astype(jnp.float16)

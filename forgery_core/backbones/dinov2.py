@@ -95,15 +95,13 @@ class DINOv2(nnx.Module):
                 kernel.set_value(_merged(kernel[...], adapter.down[...], adapter.up[...]))
             block.adapters = nnx.Dict()
 
-    def __call__(self, images: Real[Array, "n h w 3"]) -> list[Float[Array, "n h/14 w/14 width"]]:
-        """Each block's patch tokens, after the last normalisation. Images are RGB in 0..255."""
-        grid = len(images), images.shape[1] // PATCH, images.shape[2] // PATCH, -1
-        return [tokens[:, 1:].reshape(grid) for tokens in self.tokens(images)]
-
-    def tokens(
+    def __call__(
         self, images: Real[Array, "n h w 3"], mask: Bool[Array, "n tokens tokens"] | None = None
-    ) -> list[Float[Array, "n tokens width"]]:
-        """The same in a row, after the class token. A row of `mask` says which tokens one may attend to."""
+    ) -> list[Float[Array, "n h/14 w/14 width"]]:
+        """Each block's patch tokens, after the last normalisation. Images are RGB in 0..255.
+
+        A row of `mask` says which tokens one may attend to. The class token comes first.
+        """
         n, rows, columns = len(images), images.shape[1] // PATCH, images.shape[2] // PATCH
         squares = standardize(images, PIXEL_MEAN, PIXEL_STD).reshape(n, rows, PATCH, columns, -1)
         x = self._embedded(squares.swapaxes(2, 3).reshape(n, rows, columns, -1))
@@ -115,7 +113,7 @@ class DINOv2(nnx.Module):
         outputs = []
         for block in self.blocks:
             x = rematerialised(block, x, mask, True) if self.remat else traced_once(block, x, mask)
-            outputs.append(_normalized(x, self.norm))
+            outputs.append(_normalized(x, self.norm)[:, 1:].reshape(n, rows, columns, -1))
         return outputs
 
     def _embedded(self, squares: Float[Array, "*cells pixels"]) -> Float[Array, "*cells width"]:
