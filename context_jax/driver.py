@@ -24,9 +24,13 @@ from forgery_data.layouts.prepared import LayoutSet
 from forgery_data.locations import manual_root
 from forgery_data.spec import LayoutSpec
 
+DETECTION = ("detector", "detect", "resizing")
+"""The settings that say how a photo's objects are found."""
+
 
 class ScorerDriver(Driver[Data, Model]):
     package, output_form = "context_jax", "FILE.jsonl"
+    predicts_with = (*DETECTION, "verdict")
 
     def __init__(self, config: ConfigDict, options: Options) -> None:
         super().__init__(config, options)

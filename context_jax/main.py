@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from context_jax import benchmark as benchmarking
 from context_jax import networks, report, trials
 from context_jax.cl_cnn import training as cl_cnn
-from context_jax.driver import ScorerDriver
+from context_jax.driver import DETECTION, ScorerDriver
 from context_jax.judge import Judge, load_judge, read_weights
 from context_jax.photos import JudgesPhotos, PhotoJudge
 from context_jax.prediction import PredictionJob
@@ -35,7 +35,6 @@ from forgery_core.runtime import cluster, console, storage
 from forgery_core.weights import Weights
 from forgery_data.layouts.prepared import LayoutSet
 
-_DETECTION = ("detector", "detect", "resizing")
 _FEWEST_FOR_THRESHOLDS = 200
 _STAGES = {networks.CL_CNN: cl_cnn.stages, networks.SET_MODEL: set_model.stages}
 
@@ -43,9 +42,8 @@ _STAGES = {networks.CL_CNN: cl_cnn.stages, networks.SET_MODEL: set_model.stages}
 class ContextDriver(ScorerDriver[LayoutSet, Judge]):
     """The scorers of layouts."""
 
-    predicts_with = (*_DETECTION, "verdict")
     # These have no part in training. Files may move, since the fingerprint covers their contents.
-    changeable = ("data", "scene", "backbone_file", *predicts_with)
+    changeable = ("data", "scene", "backbone_file", *ScorerDriver.predicts_with)
 
     @classmethod
     def for_config(cls, config: ConfigDict) -> type[Driver[Any, Any]]:
@@ -59,7 +57,7 @@ class ContextDriver(ScorerDriver[LayoutSet, Judge]):
             if (
                 not is_shipped
                 or self.config.detector != loading.DETR
-                or any(within(key, _DETECTION) for key in asked)
+                or any(within(key, DETECTION) for key in asked)
             ):
                 self.config.scene = ""
         return super().adopt(stored)

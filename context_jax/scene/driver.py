@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from context_jax import networks, photo_trial, report
-from context_jax.driver import ScorerDriver
+from context_jax.driver import DETECTION, ScorerDriver
 from context_jax.judge import load_judge, read_weights
 from context_jax.photo_trial import Trial
 from context_jax.photos import JudgesPhotos
@@ -27,11 +27,8 @@ from forgery_data.generated.originals import Original, coco_originals, wild_orig
 from forgery_data.locations import prepared_root
 from forgery_data.source import Split
 
-_SURVEYED_WITH = ("detector", "resizing", "detect")
-
 
 class SceneDriver(ScorerDriver[Trial, SceneJudge]):
-    predicts_with = (*_SURVEYED_WITH, "verdict")
     changeable = ("data", "verdict", "backbone_file")
 
     def adopt(self, stored: Weights) -> Weights:
@@ -51,7 +48,7 @@ class SceneDriver(ScorerDriver[Trial, SceneJudge]):
 
     def recipe(self, start: Weights | None) -> Recipe[Trial]:
         config, layout = self.config, start or read_weights(self.config.layout, (networks.SET_MODEL,))
-        settings = {key: config.to_dict()[key] for key in _SURVEYED_WITH}
+        settings = {key: config.to_dict()[key] for key in DETECTION}
         categories = dict(layout.description["categories"])
         training, untouched, trial = (
             self._photos("train"),

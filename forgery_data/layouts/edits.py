@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Float32, Int
 
 from forgery_data.layouts.arrays import Cooccurrence, Layouts
+from forgery_data.layouts.boxes import area
 
 Chosen = Bool[np.ndarray, " layouts"]
 
@@ -128,7 +129,7 @@ def _extents(boxes: Float32[np.ndarray, "n 4"]) -> Float32[np.ndarray, "n 2"]:
 
 def as_detected(layouts: Layouts, chosen: Chosen, rng: np.random.Generator) -> Layouts:
     """Misses some objects, finds some twice, and moves every edge. Forged objects fare as the others do."""
-    areas = np.prod(layouts.boxes[:, 2:] - layouts.boxes[:, :2], axis=1)
+    areas = area(layouts.boxes)
     missed = rng.random(len(areas)) < np.where(areas < _SMALL_AREA, _MISSED_IF_SMALL, _MISSED)
     layouts = layouts.kept(~(missed & chosen[layouts.owners]))
 
