@@ -9,6 +9,7 @@ from flax import nnx
 
 from benchmarks.worker import Case
 from forgery_core import configs, weights
+from forgery_core.layers.cpu.pages import on_huge_pages
 from forgery_core.runtime import predictor
 from forgery_core.training import sharding, step
 from forgery_core.training.plan import Plan, matrix_product_rate
@@ -58,9 +59,10 @@ class Subject:
             with self._compute.layers(), jax.default_matmul_precision("highest" if exact else None):
                 lowered = self._lower(self._state, self._input)
             self._compiled = lowered.compile()
+            self._run = on_huge_pages(self._compiled) if self._case.train else self._compiled
             self._compile_seconds = time.perf_counter() - start
             self._operations = (lowered.cost_analysis() or self._compiled.cost_analysis())["flops"]
-        self._result = self._compiled(self._state, self._input)
+        self._result = self._run(self._state, self._input)
         if self._case.train:
             self._state = self._result[0]
 

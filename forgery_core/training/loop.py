@@ -14,6 +14,7 @@ import numpy as np
 
 from forgery_core import weights
 from forgery_core.errors import UserError
+from forgery_core.layers.cpu.pages import on_huge_pages
 from forgery_core.runtime import cluster, console
 from forgery_core.training import sharding
 from forgery_core.training.batches import device_batches
@@ -98,7 +99,7 @@ class _Run:
         # Not the very first step if there are more, since that one warms up.
         profiled = steps[1:][:_PROFILED_STEPS] if len(steps) > _PROFILED_STEPS else steps
         batch, waited = next(batches)
-        take_step = self._compile(batch)
+        take_step = on_huge_pages(self._compile(batch))
         with (
             _signals_noted() as signalled,
             console.progress_bar(self.step, self.plan.steps) as bar,
