@@ -1,10 +1,16 @@
 """Greedy non-maximum suppression with fixed shapes."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from detection.boxes import iou
+from forgery_core.layers import cpu
+
+State = TypeVar("State")
 
 _TILE = 128
 
@@ -45,9 +51,10 @@ def nms(
         places = jnp.where(survivors, count + jnp.cumsum(survivors) - 1, limit)
         return start + _TILE, count + survivors.sum(), kept.at[places].set(tile, mode="drop")
 
-    _, count, kept = lax.while_loop(
-        lambda state: (state[0] < candidates) & (state[1] < limit), visit, (jnp.int32(0), jnp.int32(0), kept)
-    )
+    def goes_on(state: tuple[Array, Array, Array]) -> Array:
+        return (state[0] < candidates) & (state[1] < limit)
+
+    _, count, kept = _repeat(goes_on, visit, (jnp.int32(0), jnp.int32(0), kept), len(order) // _TILE)
     return kept, jnp.arange(limit) < count
 
 
@@ -57,4 +64,13 @@ def _settle(open_: Bool[Array, " n"], beats: Bool[Array, "n n"]) -> Bool[Array, 
     def again(state: tuple[Array, Array]) -> tuple[Array, Array]:
         return state[1], open_ & ~(beats & state[1][:, None]).any(0)
 
-    return lax.while_loop(lambda state: (state[0] != state[1]).any(), again, (~open_, open_))[1]
+    return _repeat(lambda state: (state[0] != state[1]).any(), again, (~open_, open_), _TILE)[1]
+
+
+def _repeat(
+    goes_on: Callable[[State], Array], body: Callable[[State], State], state: State, most: int
+) -> State:
+    """Rounds beyond the end must do no harm. To stop early, a batch's devices would all have to agree."""
+    if cpu.active() and not cpu.may_nest_collectives():
+        return lax.fori_loop(0, most, lambda _, state: body(state), state)
+    return lax.while_loop(goes_on, body, state)

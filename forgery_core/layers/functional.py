@@ -72,8 +72,8 @@ def linear(
 
 
 def for_each(function: Callable[..., Any], *batches: Any) -> Any:
-    """`jax.vmap`, but on a CPU one row after another, so that each stays in the cache."""
-    if cpu.active():
+    """`jax.vmap`, but on a lone CPU one row after another, so that each stays in the cache."""
+    if cpu.active() and cpu.may_nest_collectives():
         return jax.lax.map(lambda rows: function(*rows), batches)
     return jax.vmap(function)(*batches)
 

@@ -13,6 +13,7 @@ from detection.faster_rcnn.loss import Matches, Truth, match, sample
 from detection.nms import nms
 from detection.resizing import Resizing, as_torchvision, as_transformers, bilinear
 from detection.roi_align import pyramid_roi_align, roi_align
+from forgery_core.layers import cpu
 
 seeds = st.integers(0, 2**31)
 
@@ -66,6 +67,15 @@ def test_nms_is_the_greedy_loop(seed, threshold, limit, group_count, padded_shar
             expected.append(index)
     kept, valid = jitted_nms(boxes, scores, threshold, groups, limit)
     assert np.asarray(kept)[valid].tolist() == expected[:limit]
+
+
+@pytest.mark.parametrize("limit", [7, 400])
+def test_nms_is_the_same_where_it_may_not_stop_early(monkeypatch, limit):
+    rng = np.random.default_rng(0)
+    boxes, scores = random_boxes(rng, 300), np.where(rng.random(300) < 0.6, -np.inf, rng.normal(size=300))
+    early = nms(boxes, scores, 0.3, limit=limit)
+    monkeypatch.setattr(cpu, "may_nest_collectives", lambda: False)
+    np.testing.assert_array_equal(nms(boxes, scores, 0.3, limit=limit), early)
 
 
 def test_nms_keeps_every_other_box_of_a_long_chain_and_takes_no_boxes():

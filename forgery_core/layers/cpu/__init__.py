@@ -40,11 +40,23 @@ def product(a: Array, b: Array) -> Array:
     return jnp.matmul(a.astype(jnp.bfloat16), b.astype(jnp.bfloat16), preferred_element_type=jnp.float32)
 
 
-def unfused(*static_argnums: int) -> Callable[[Function], Function]:
+def may_nest_collectives() -> bool:
+    """Whether a call or a loop may hold a sum over the batch, which several devices make together.
+
+    XLA's CPU runtime keeps such exchanges in order only at a program's top level. Nested ones race, and
+    then the devices hang, abort, or add up the wrong arrays.
+    """
+    return jax.device_count() == 1
+
+
+def unfused(*static_argnums: int, sums_rows: bool = False) -> Callable[[Function], Function]:
     """Compiles a function apart from its caller, so that its inputs and its result are computed once.
 
     XLA's CPU backend copies cheap operations into every consumer, and it drops optimization barriers
     first. Left alone, each residual block would add up all the blocks before it again.
+
+    Args:
+        sums_rows: It sums over the batch, as a parameter's gradient does. See `may_nest_collectives`.
     """
 
     def decorate(function: Function) -> Function:
@@ -53,7 +65,8 @@ def unfused(*static_argnums: int) -> Callable[[Function], Function]:
         @functools.wraps(function)
         def apart(*arguments: Any) -> Any:
             result = jitted(*arguments)
-            return set_xla_metadata(result, inlineable="false") if active() else result
+            is_apart = active() and (not sums_rows or may_nest_collectives())
+            return set_xla_metadata(result, inlineable="false") if is_apart else result
 
         return cast(Function, apart)
 
@@ -63,7 +76,7 @@ def unfused(*static_argnums: int) -> Callable[[Function], Function]:
 def apart(function: Function) -> Function:
     """As `unfused`, for a cheap function and its gradient, which computes it again and so stores less."""
     forward = unfused()(function)
-    backward = unfused()(lambda arguments, dy: jax.vjp(function, *arguments)[1](dy))
+    backward = unfused(sums_rows=True)(lambda arguments, dy: jax.vjp(function, *arguments)[1](dy))
     joined = jax.custom_vjp(forward)
     joined.defvjp(lambda *arguments: (forward(*arguments), arguments), backward)
     return cast(Function, lambda *arguments: (joined if active() else function)(*arguments))
@@ -95,7 +108,7 @@ def _forward(structure: nnx.GraphDef, train: bool, *inputs: Any) -> tuple[Any, A
     return apply_block(structure, train, *inputs), inputs
 
 
-@unfused(0, 1)
+@unfused(0, 1, sums_rows=True)
 def _backward(structure: nnx.GraphDef, train: bool, inputs: Any, cotangents: Any) -> tuple[Any, ...]:
     (state, x, extra), cotangents = lax.optimization_barrier((inputs, cotangents))
     _, pull_back = jax.vjp(functools.partial(apply_block, structure, train, extra=extra), state, x)

@@ -54,7 +54,7 @@ def _same_size_forward(x: Array, kernel: Array, dilation: int) -> tuple[Array, t
     return _same_size(x, kernel, dilation), (x, kernel)
 
 
-@unfused(0)
+@unfused(0, sums_rows=True)
 def _same_size_backward(dilation: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     x, kernel = saved
     dx = _same_size(dy, kernel[::-1, ::-1].swapaxes(2, 3), dilation)

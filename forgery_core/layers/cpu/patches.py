@@ -29,7 +29,7 @@ def _dense_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]
     return product(x, kernel), (x, kernel)
 
 
-@unfused()
+@unfused(sums_rows=True)
 def _dense_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     x, kernel = saved
     return product(dy, kernel.T), over_rows(x, dy)

@@ -55,7 +55,7 @@ def _tap_product(x: Array, matrix: Array, source: _Window) -> Array:
     return product(_rows(x, source), matrix)
 
 
-@unfused(2, 3)
+@unfused(2, 3, sums_rows=True)
 def _tap_gradient(x: Array, dy: Array, source: _Window, target: _Window) -> Array:
     return over_rows(_rows(x, source), _rows(dy, target))
 

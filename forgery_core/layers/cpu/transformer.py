@@ -97,7 +97,7 @@ def adapted(
     return product(rows(), kernel + down @ up)
 
 
-@unfused()
+@unfused(sums_rows=True)
 def _adapted_backward(saved: tuple, dy: Array) -> tuple[Any, ...]:
     rows, kernel, down, up = saved
     x, pull_back = jax.vjp(operator.call, rows)
