@@ -132,8 +132,7 @@ class Scanner:
         Args:
             cues: Names, which may be joined by commas, or "all". By default, those that the fusion weighs.
             localizer: "research", "commercial" for the weights and the fusion that have not seen CASIA,
-                "base" for a larger and slower network, or any MSED's weights file or workdir. A `Path` never
-                names a shipped one.
+                or any MSED's weights file or workdir. A `Path` never names a shipped one.
             models: A folder from `forgery-scan --fetch-models`. By default they come from the hub.
             fusion: A file from `forgery_scan.calibrate`, which must have been fitted to these weights. By
                 default it is the localizer's own. With none, results are not `calibrated`.

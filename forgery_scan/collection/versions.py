@@ -11,7 +11,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
+import scipy  # It loads its parts on first use, which spares the scan of one photo 0.15 s.
 
 from forgery_scan.report.index import Row
 from forgery_scan.report.pictures import THUMBNAIL
@@ -32,8 +32,9 @@ _LEAST_OVERLAP = 0.5  # Of the smaller picture.
 
 def groups(root: Path, rows: Sequence[Row]) -> list[list[Row]]:
     """The rows of each photo that has several in the report at `root`, largest first."""
-    rows = [row for row in rows if not row.error]
-    linked, firsts = DisjointSet(range(len(rows))), dict[object, int]()
+    if len(rows := [row for row in rows if not row.error]) < 2:
+        return []
+    linked, firsts = scipy.cluster.hierarchy.DisjointSet(range(len(rows))), dict[object, int]()
     for place, row in enumerate(rows):
         linked.merge(firsts.setdefault((row.sha256, row.page_number), place), place)
     distinct, folders = list(firsts.values()), [root / row.folder for row in rows]
