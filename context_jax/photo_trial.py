@@ -2,16 +2,15 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
-from tqdm import tqdm
 
 from context_jax.pastes import KINDS, PLAUSIBLE, Paste, Paster
 from context_jax.photos import JudgesPhotos
+from forgery_core.runtime import console
 from forgery_core.scores import statistics, tables
 from forgery_data import fingerprints, splits
 from forgery_data.degradations import Degradation, Photo
@@ -28,8 +27,6 @@ _COUNTS = {"validation": (120, 80, 60, 60), "test": (120, 100, 80, 100)}
 _MOST_DONORS = 500
 
 Outcome = dict[str, Any]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,9 +73,8 @@ def run(judge: JudgesPhotos, trial: Trial) -> list[Outcome]:
         return {"kind": paste.kind, "host": paste.host.name, **first, **again}
 
     threads = judge.detector.predictor.callers
-    return each_of(pasted, trial.pastes, threads, "Pastes") + each_of(
-        untouched, trial.hosts, threads, "Hosts"
-    )
+    rows = console.thread_map(pasted, trial.pastes, threads, "Pastes")
+    return rows + console.thread_map(untouched, trial.hosts, threads, "Hosts")
 
 
 def outcome(judge: JudgesPhotos, photo: Photo, paste: Paste) -> dict[str, bool]:
@@ -88,16 +84,6 @@ def outcome(judge: JudgesPhotos, photo: Photo, paste: Paste) -> dict[str, bool]:
     on_paste = iou(boxes, paste.box) >= SAME_OBJECT
     named = line["flagged"] and bool(on_paste[line["suspects"][0]])
     return {"detected": bool(on_paste.any()), "flagged": line["flagged"], "named": named}
-
-
-def each_of(
-    function: Callable[[Item], Result], items: Sequence[Item], threads: int, title: str
-) -> list[Result]:
-    pool = ThreadPoolExecutor(threads)
-    try:
-        return list(tqdm(pool.map(function, items), title, len(items), leave=False, disable=None))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def rates(outcomes: Iterable[Outcome]) -> dict[str, dict[str, dict[str, Any]]]:

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from context_jax import networks
 from context_jax.pastes import FOREIGN, KINDS, MISPLACED, RESIZED
-from context_jax.photo_trial import SAME_OBJECT, SAVED, Item, Trial, each_of
+from context_jax.photo_trial import SAME_OBJECT, SAVED, Trial
 from context_jax.scene.fusion import Fusion
 from context_jax.scene.judge import abstract_model, architecture_of, evidence_by, photo_score
 from context_jax.scene.learning import Objects, discriminant, loss, with_alternatives
@@ -24,7 +24,8 @@ from context_jax.scoring import Calibration
 from context_jax.trials import FALSE_ALARMS
 from forgery_core import configs, weights
 from forgery_core.errors import UserError
-from forgery_core.runtime import cluster, storage
+from forgery_core.runtime import cluster, console, storage
+from forgery_core.runtime.console import Item
 from forgery_core.training.optimizer import OptimizerSettings, make_optimizer
 from forgery_core.training.task import Task, Validation
 from forgery_data.coco.instances import COCO_CATEGORIES, GROUNDED
@@ -55,7 +56,7 @@ class SurveyCache:
             except safetensors.SafetensorError as error:
                 raise UserError(f"{file} is damaged. Delete it and run again.") from error
 
-        return each_of(survey, photos, self._surveyor.detector.predictor.callers, title)
+        return console.thread_map(survey, photos, self._surveyor.detector.predictor.callers, title)
 
     def file_of(self, photo: Photo, *, crops: bool) -> Path:
         digest = hashlib.sha256(photo.tobytes() + repr((photo.shape, crops)).encode())

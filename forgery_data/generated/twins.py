@@ -3,17 +3,15 @@
 import dataclasses
 import zlib
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
 import jax
 import numpy as np
-import tqdm
 
 from forgery_core.errors import UserError
 from forgery_core.images import ImageError, read_image
-from forgery_core.runtime import cluster, storage
+from forgery_core.runtime import console, storage
 from forgery_data import degradations, splits
 from forgery_data.degradations import Photo
 from forgery_data.generated.autoencoders import Redraw
@@ -88,10 +86,5 @@ def _draw(twins: list[Twin], pool: Pool, redraw: Redraw, name: str) -> None:
             storage.write_whole(twin.file, degradations.encode(redrawn, "png", compress_level=1))
 
     draw(twins[0])  # Compiles it once.
-    threads = ThreadPoolExecutor(1 if jax.default_backend() == "cpu" else _ACCELERATOR_THREADS)
-    try:
-        drawn, hidden = threads.map(draw, twins), None if cluster.is_lead() else True
-        for _ in tqdm.tqdm(drawn, f"Redrawing with {name}", len(twins), leave=False, disable=hidden):
-            pass
-    finally:
-        threads.shutdown(cancel_futures=True)
+    threads = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_THREADS
+    console.thread_map(draw, twins, threads, f"Redrawing with {name}")

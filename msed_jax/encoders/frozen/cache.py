@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,11 @@ import jax
 import numpy as np
 import safetensors.numpy
 from PIL import Image
-from tqdm import tqdm
 
 from forgery_core.backbones.dinov2 import PATCH
 from forgery_core.errors import UserError
 from forgery_core.localization import Example
-from forgery_core.runtime import cluster, storage
+from forgery_core.runtime import console, storage
 from forgery_data import degradations
 from forgery_data.generated.regions import part_of
 from msed_jax.encoders.frozen.features import Backbone, Features
@@ -58,15 +56,11 @@ class FeatureCache:
     def fill(self, examples: Sequence[Example], views: int) -> Cached:
         """Computes what is missing. Processes start far apart, so a shared folder splits the work."""
         order = np.roll(np.arange(len(examples)), len(examples) * jax.process_index() // jax.process_count())
-        pool = ThreadPoolExecutor(self._backbone.predictor.capacity + 1)
-        try:
-            made = pool.map(lambda index: self._files(examples[index], views), order.tolist())
-            shown = tqdm(
-                made, "Caching features", len(order), leave=False, disable=None if cluster.is_lead() else True
-            )
-            files = dict(zip(order.tolist(), shown, strict=True))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        indices, threads = order.tolist(), self._backbone.predictor.capacity + 1
+        made = console.thread_map(
+            lambda n: self._files(examples[n], views), indices, threads, "Caching features"
+        )
+        files = dict(zip(indices, made, strict=True))
         return Cached([file for index in sorted(files) for file in files[index]])
 
     def _files(self, example: Example, views: int) -> list[Path]:
