@@ -35,6 +35,7 @@ class ScorerDriver(Driver[Data, Model]):
     def __init__(self, config: ConfigDict, options: Options) -> None:
         super().__init__(config, options)
         self.verdict = configs.build(Verdict, config.verdict)
+        self.layouts = functools.cache(self._load_layouts)
 
     @functools.cached_property
     def manual_dir(self) -> Path:
@@ -69,7 +70,7 @@ class ScorerDriver(Driver[Data, Model]):
     def trial(self, split: Literal["validation", "test"]) -> Trial:
         return Trial.open(split, self.layouts("train"), self.manual_dir)
 
-    def layouts(self, part: Literal["train", "test"]) -> LayoutSet:
+    def _load_layouts(self, part: Literal["train", "test"]) -> LayoutSet:
         spec, options = configs.build(LayoutSpec, self.config.data), self.options
         dataset = same_everywhere(
             lambda: prepared.load(spec, part, manual_dir=options.manual_dir, data_dir=options.data_dir)

@@ -51,7 +51,7 @@ class Localizer(Protocol):
 
 
 @runtime_checkable
-class Examiner(Localizer, Protocol):
+class DetailedLocalizer(Localizer, Protocol):
     """A localizer that judges the photo as a whole too."""
 
     @property

@@ -14,7 +14,7 @@ from forgery_core.commands.prediction_folder import PredictionFolder
 from forgery_core.commands.resuming import Line
 from forgery_core.commands.search import Search, has_photo_suffix
 from forgery_core.images import levels, map_files, pictures
-from forgery_core.localization import Examiner, Localized, Localizer
+from forgery_core.localization import DetailedLocalizer, Localized, Localizer
 from forgery_core.runtime import storage
 
 _LONGEST_JPEG_SIDE = 65500
@@ -54,7 +54,7 @@ class _MapJob(FolderJob):
     def __init__(self, search: Search, folder: PredictionFolder, localizer: Localizer, model: str) -> None:
         super().__init__(search, folder)
         self._folder, self._model = folder, model
-        if isinstance(localizer, Examiner):
+        if isinstance(localizer, DetailedLocalizer):
             self._examine, self.fewest_workers = localizer.examine, localizer.callers
         else:
             self._examine = lambda image: Localized(localizer(image), 0)

@@ -31,7 +31,7 @@ class Seen(NamedTuple):
 
 
 class MSEDLocalizer:
-    """A `Localizer` and an `Examiner`. Any number of threads may call it at once.
+    """A `DetailedLocalizer`. Any number of threads may call it at once.
 
     Args:
         backbone: Makes the inputs of a frozen encoder.

@@ -7,7 +7,6 @@ import contextlib
 import dataclasses
 import errno
 import itertools
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -18,12 +17,12 @@ from tqdm import tqdm
 
 from forgery_core import images
 from forgery_core.commands.outcome import Outcome
-from forgery_core.commands.resuming import EarlierFiles, Key, Line, Locator
+from forgery_core.commands.resuming import EarlierFiles, Key, Line, Locator, fate_of
 from forgery_core.commands.search import Entry, Search, unreadable
 from forgery_core.errors import UserError, explain, require_at_least
 from forgery_core.images import levels
 from forgery_core.runtime import storage
-from forgery_core.runtime.resources import available_cpus, available_memory
+from forgery_core.runtime.resources import MemoryBudget, available_cpus, available_memory
 
 _USABLE_MEMORY = 0.8
 _DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
@@ -108,7 +107,7 @@ class FolderJob(abc.ABC):
         require_at_least("--workers", workers, 0)
         workers = workers or max(self.fewest_workers, available_cpus())
         self._earlier, self._stopping = EarlierFiles(self.store.lines(), self.locator), threading.Event()
-        self._memory = _Memory(int(_USABLE_MEMORY * available_memory()))
+        self._memory = MemoryBudget(int(_USABLE_MEMORY * available_memory()))
         self._unsearched: set[Path] = set()
         counts, errors, left_out = collections.Counter[str](), [], []
         interval = 0.2 if sys.stderr.isatty() else 30
@@ -275,33 +274,12 @@ class FolderJob(abc.ABC):
             elif not self._unsearched.isdisjoint(path.parents):
                 fate = "older"
             else:
-                fate = "removed" if prune or not file.has_result else _fate(path)
+                fate = "removed" if prune or not file.has_result else fate_of(path)
             lines = [line for key in file.keys() if (line := self.store.read(key))]  # noqa: SIM118
             for line in lines if fate == "removed" else ():
                 self.store.remove(line)
             fates[fate] += bool(lines) and (file.has_result or fate != "removed")
         return fates
-
-
-class _Memory:
-    """Photos take their turns for it, so that small ones cannot keep a large one waiting."""
-
-    def __init__(self, total: int) -> None:
-        self.total = self._free = total
-        self._turn, self._changed = threading.Lock(), threading.Condition()
-
-    @contextlib.contextmanager
-    def reserved(self, need: int) -> Iterator[None]:
-        need = min(need, self.total)
-        with self._turn, self._changed:
-            self._changed.wait_for(lambda: self._free >= need)
-            self._free -= need
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._free += need
-                self._changed.notify()
 
 
 def _explain(error: Exception, described: Line) -> str:
@@ -318,15 +296,3 @@ def _explain(error: Exception, described: Line) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{path} got no result. {explain(error)}"
     return f"{path} could not be analysed ({type(error).__name__}: {error})."
-
-
-def _fate(path: Path) -> str:
-    """Of the result of a file that was not met in a folder that was searched."""
-    with contextlib.suppress(OSError):
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            os.lstat(path)
-            return "older"
-        # A disk that is not mounted leaves an empty folder.
-        with os.scandir(next(filter(os.path.isdir, path.parents))) as listing:
-            return "removed" if any(not entry.name.startswith(".") for entry in listing) else "stranded"
-    return "older"

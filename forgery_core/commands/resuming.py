@@ -5,6 +5,7 @@ A line knows its file by two hashes, so that an output that is shared does not s
 """
 
 import collections
+import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -141,3 +142,15 @@ class EarlierFiles:
                     there = os.path.lexists(file.path) or Path(file.path).name != Path(described["path"]).name
                 if there is False:
                     yield file
+
+
+def fate_of(path: Path) -> str:
+    """Of the result of a file that was not met in a folder that was searched."""
+    with contextlib.suppress(OSError):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            os.lstat(path)
+            return "older"
+        # A disk that is not mounted leaves an empty folder.
+        with os.scandir(next(filter(os.path.isdir, path.parents))) as listing:
+            return "removed" if any(not entry.name.startswith(".") for entry in listing) else "stranded"
+    return "older"

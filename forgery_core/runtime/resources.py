@@ -4,6 +4,7 @@ import contextlib
 import gc
 import math
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,6 +39,27 @@ def available_memory() -> int:
         if limit.isdigit():  # Cached files count towards the limit too, but make way.
             free.append(int(limit) - _field(group / "memory.stat", "anon", "total_rss"))
     return max(0, min(free))
+
+
+class MemoryBudget:
+    """Photos take their turns for it, so that small ones cannot keep a large one waiting."""
+
+    def __init__(self, total: int) -> None:
+        self.total = self._free = total
+        self._turn, self._changed = threading.Lock(), threading.Condition()
+
+    @contextlib.contextmanager
+    def reserved(self, need: int) -> Iterator[None]:
+        need = min(need, self.total)
+        with self._turn, self._changed:
+            self._changed.wait_for(lambda: self._free >= need)
+            self._free -= need
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._free += need
+                self._changed.notify()
 
 
 @contextlib.contextmanager
