@@ -57,6 +57,7 @@ class SampleSpec:
     Attributes:
         size: The side of the training samples, a multiple of 14. 0 takes `framing.size`.
         wild: Also generates from the wild set's photos, and trains on its real edits.
+        extra_removals: How many more times each of its removals, which are few and hard, is repeated.
         commercial: Of the wild set, takes only the photos whose licences allow commercial use, and no edits.
         redrawn_by_sd: How many photos get a twin through Stable Diffusion's autoencoder.
         redrawn_by_flux: How many get one through FLUX.2's tiny autoencoder, which lies in the wild set. With
@@ -66,13 +67,14 @@ class SampleSpec:
 
     size: int = 0
     wild: bool = False
+    extra_removals: int = 0
     commercial: bool = False
     redrawn_by_sd: int = 0
     redrawn_by_flux: int = 0
     validated: int = 200
 
     def __post_init__(self) -> None:
-        for name in ("size", "redrawn_by_sd", "redrawn_by_flux", "validated"):
+        for name in ("size", "extra_removals", "redrawn_by_sd", "redrawn_by_flux", "validated"):
             require_at_least(f"samples.{name}", getattr(self, name), int(name == "validated"))
 
 

@@ -54,7 +54,11 @@ class Mixture:
 
     def stream(self, splits: Sequence[str], *, authentic: bool, views: int, size: int) -> stream.Stream:
         real = [each.split(*splits, authentic=authentic) for each in self.datasets[-1:]]
-        real += [each.split("train", authentic=authentic) for each in self.datasets[:-1]]
+        for each in self.datasets[:-1]:
+            real += [edits := each.split("train", authentic=authentic)]
+            named = enumerate(edits.names())
+            removals = edits.only(index for index, (name, forged) in named if forged and wild.removes(name))
+            real += [removals] * self._samples.extra_removals
         wanted = {
             "sd": (self._samples.redrawn_by_sd, autoencoders.open_stable_diffusion),
             "flux": (

@@ -12,13 +12,14 @@ from forgery_core.localization import KINDS, Example
 from forgery_data.degradations import Degradation, Photo
 from forgery_data.generated import edits, publishing
 from forgery_data.generated.edits import Style, log_uniform, one_of
+from forgery_data.generated.inpainting import inpaint
 from forgery_data.generated.pool import Objects, Pool
 from forgery_data.generated.publishing import Labels
 from forgery_data.generated.regions import blend, part_of, random_window
 from forgery_data.generated.shots import Shot, worth_copying
 from forgery_data.generated.twins import Twin
 
-VERSION = 1
+VERSION = 2
 """Raise it when anything is drawn differently, so that no run resumes on other samples."""
 
 FORGED, SOURCE, DRAWN = 1, 2, 4
@@ -26,11 +27,11 @@ FORGED, SOURCE, DRAWN = 1, 2, 4
 
 # Both kinds of host stay unedited equally often, so that what they look like says nothing.
 _UNEDITED, _WITH_TWIN = 0.33, 0.35
-_EDITS = {"splice": 0.4, "scene": 0.1, "copy-move": 0.36, "removal": 0.14}
-_EDITS_WITH_TWIN = {"generated": 0.8, "splice": 0.1, "copy-move": 0.1}
+_EDITS = {"splice": 0.22, "scene": 0.06, "copy-move": 0.28, "removal": 0.04, "inpainting": 0.4}
+_EDITS_WITH_TWIN = {"generated": 0.4, "inpainting": 0.5, "splice": 0.05, "copy-move": 0.05}
 # An autoencoder's traces would not survive a messenger.
 _HARSH, _HARSH_WITH_TWIN = 0.5, 0.15
-_NEW_CONTENT = 0.15
+_NEW_CONTENT, _WHOLE_FRAME = 0.15, 0.3
 _SMALL_EDITS, _SMALLEST_EDIT = 0.15, 0.001
 _LEAST_CHANGE, _LEAST_REDRAWN_CHANGE, _ATTEMPTS = 6, 1.5, 8  # In grey levels.
 _LONG_SIDES = (1.1, 2.0)  # Of hosts, in windows.
@@ -93,6 +94,8 @@ class Stream:
             return Labelled(redrawn, blank | DRAWN) if wholly else Labelled(host.photo, blank)  # type: ignore[arg-type]
         chances = _EDITS if redrawn is None else _EDITS_WITH_TWIN
         name = list(chances)[rng.choice(len(chances), p=list(chances.values()))]
+        if redrawn is not None and name == "inpainting" and rng.random() < _WHOLE_FRAME:
+            host, blank = Shot(redrawn, host.objects), blank | DRAWN  # Many tools decode the whole frame.
         for _ in range(_ATTEMPTS):
             small, soft = rng.random() < _SMALL_EDITS, rng.random() < 0.3
             style = Style(log_uniform(0.04, 0.3, rng) if small else 1, rng.uniform(1.5, 4) if soft else 1)
@@ -100,9 +103,9 @@ class Stream:
             forged = sample.labels & FORGED
             # Sky copied onto sky cannot be found, and would only teach guessing.
             change = np.mean(cv2.mean(cv2.absdiff(sample.photo, host.photo), forged)[:3])
-            least = _LEAST_REDRAWN_CHANGE if name == "generated" else _LEAST_CHANGE
+            least = _LEAST_REDRAWN_CHANGE if name in ("generated", "inpainting") else _LEAST_CHANGE
             if change >= least and cv2.countNonZero(forged) >= _SMALLEST_EDIT * forged.size:
-                return sample
+                return sample._replace(labels=sample.labels | blank)
         return Labelled(host.photo, blank)
 
     def _applied(
@@ -118,6 +121,10 @@ class Stream:
             others = source * np.uint8(SOURCE)
         elif name == "removal":
             photo, mask = edits.removal(host, (), rng, style)
+        elif name == "inpainting":
+            name, marks = ("removal", FORGED) if redrawn is None else ("generated", FORGED | DRAWN)
+            drawn = host.photo if redrawn is None else redrawn
+            photo, mask = inpaint(host, drawn, self._any_shot(1, rng), rng, style)
         else:
             assert redrawn is not None
             marks, (photo, mask) = FORGED | DRAWN, edits.redraw(host, redrawn, rng, style)

@@ -68,6 +68,10 @@ def source_of(name: str) -> str:
     return name.partition("/")[0]
 
 
+def removes(name: str) -> bool:
+    return "removal" in source_of(name)
+
+
 def read(spec: DataSpec, manual_dir: Path) -> Catalog:
     """Training photos are left to the generator."""
     entries, remarks = [], Remarks()
@@ -80,7 +84,7 @@ def read(spec: DataSpec, manual_dir: Path) -> Catalog:
                 index(_by_name(masks.with_name(part)).values(), mask_key, remarks.orphans)
                 for part in ("images", "masks", "originals")
             )
-            kind = "removal" if "removal" in source else "generated"
+            kind = "removal" if removes(source) else "generated"
             for key, (edit, mask) in pair(edits, drawn, remarks.orphans).items():
                 entries.append(Entry(f"{source}/{edit.name}", edit, mask, f"{source}/{key}", split, kind))
             for key, photo in originals.items():

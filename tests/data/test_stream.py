@@ -17,9 +17,12 @@ from sklearn.model_selection import cross_val_predict
 from forgery_core.errors import UserError
 from forgery_data import prepared
 from forgery_data.generated import autoencoders, pool, twins
+from forgery_data.generated.inpainting import inpaint
 from forgery_data.generated.originals import find_originals, wild_originals
+from forgery_data.generated.shots import Shot
 from forgery_data.generated.stream import DRAWN, FORGED, SOURCE, Stream
-from forgery_data.spec import DataSpec
+from forgery_data.spec import DataSpec, SampleSpec
+from msed_jax.mixture import Mixture
 
 
 def scene(seed, height=90, width=120):
@@ -43,6 +46,8 @@ def raw(tmp_path_factory):
         "photos/validation/camera/a.jpg": scene(8),
         "edits/train/lama-removal/images/a.png": scene(9),
         "edits/train/lama-removal/masks/a.png": square(),
+        "edits/train/sd-inpaint/images/a.png": scene(12),
+        "edits/train/sd-inpaint/masks/a.png": square(),
         "edits/test/magicbrush/images/a.png": scene(10, 128, 128),
         "edits/test/magicbrush/masks/a.png": square(128, 128),
         "edits/test/magicbrush/originals/a.jpg": scene(10, 64, 64),
@@ -72,7 +77,8 @@ def stream(raw, photos):
 
 def test_the_wild_set_is_split_by_its_folders_and_magicbrush_is_levelled(raw):
     wild = prepared.load(DataSpec("wild"), manual_dir=str(raw), data_dir=str(raw / "prepared"))
-    assert [example.kind for example in wild.split("train", "validation")] == ["removal", "authentic"]
+    kinds = sorted(example.kind for example in wild.split("train", "validation"))
+    assert kinds == ["authentic", "generated", "removal"]
     edit, original = wild.split("test")
     assert edit.mask.any() and edit.image.shape == original.image.shape
     assert np.abs(edit.image[-1].astype(int) - original.image[-1]).mean() < 40
@@ -138,9 +144,30 @@ def test_each_kind_has_its_labels_and_some_edits_are_small(samples):
         "splice": {0, FORGED},
         "removal": {0, FORGED},
         "copy-move": {0, FORGED, SOURCE},
-        "generated": {0, FORGED | DRAWN},
+        "generated": {0, DRAWN, FORGED | DRAWN},
     }
     assert min(np.mean(sample.labels & FORGED) for sample in samples if sample.kind) < 0.004
+
+
+@pytest.mark.parametrize("shape", [(8, 40), (150, 200), (300, 90)])
+def test_inpainting_keeps_the_colours_and_changes_nothing_outside_its_holes(shape):
+    photo, donor = skimage.data.chelsea()[: shape[0], : shape[1]], Shot(scene(0), [square()])
+    for seed in range(12):
+        painted, holes = inpaint(Shot(photo, []), photo, donor, np.random.default_rng(seed))
+        change = painted.astype(int) - photo
+        assert not change[~holes].any()
+        assert holes.sum() < 300 or (change.any() and np.abs(change[holes].mean(0)).max() < 4)
+
+
+def test_extra_removals_repeats_only_the_wild_sets_removals(raw):
+    def examples(extra):
+        folders = {"manual_dir": str(raw), "data_dir": str(raw / "prepared")}
+        demo = prepared.load(DataSpec("demo", count=10, size=32), **folders)
+        mixture = Mixture(demo, SampleSpec(wild=True, extra_removals=extra), 0, **folders)
+        real = mixture.stream(["train"], authentic=True, views=1, size=56).real
+        return collections.Counter(name for each in real for name, _ in each.names())
+
+    assert examples(3) - examples(0) == {"lama-removal/a.png": 3}
 
 
 def test_format_size_and_quality_do_not_tell_the_classes_apart(samples):
