@@ -14,7 +14,8 @@ from forgery_data.layouts.edits import Edit
 
 _UNSEEN = 0.02  # Added to each chance, so that one look can overrule the other.
 _SHRINKAGE = 1.0
-_SMALL = 0.03  # Of the photo's area.
+_SMALL, _LARGE = 0.03, 0.15  # Of the photo's area.
+_AT_THE_FRAME = 0.01  # Of its side.
 
 
 class Fusion(NamedTuple):
@@ -29,15 +30,22 @@ class Fusion(NamedTuple):
     """Of the logarithms of a region's confidence in the scene and on its crop, and of its area if small."""
     altitude: Sequence[float] = (0.0,)
     """Of how far above the photo's middle something ends that needs a floor."""
+    company: Sequence[float] = (0.0,)
+    """Of the logarithm of how many of its kind the photo has. One of a herd is seldom a stranger."""
+    framing: Sequence[float] = (0.0, 0.0)
+    """Of being cut by the frame, which hides what a thing is, and of being so large that it is the scene."""
 
     def log_odds(self, evidence: Evidence) -> Float[np.ndarray, "regions 3"]:
         """A region is no odder than its most innocent reading, and is discounted if it is doubtful."""
         odd = evidence.by_layout * self.layout + evidence.by_scene * self.scene + self.bias
         height = (2 - 4 * evidence.boxes[:, 3:]).clip(0, 1)
         odd[..., Edit.MOVED - 1] += self.altitude * height * evidence.grounded
+        odd += self.company * np.log1p(evidence.kin)[..., None]
         odds = -np.logaddexp.reduce(self.readings(evidence)[..., None] - odd, axis=1)
-        doubts = evidence.confidence, evidence.alone.max(1) + _UNSEEN, area(evidence.boxes) / _SMALL
-        return odds + (self.certainty @ np.log(np.minimum(doubts, 1)))[:, None]
+        size, is_cut = area(evidence.boxes), (np.abs(evidence.boxes - 0.5) > 0.5 - _AT_THE_FRAME).any(1)
+        doubts = evidence.confidence, evidence.alone.max(1) + _UNSEEN, size / _SMALL
+        framed = np.array([is_cut, np.log(size / _LARGE).clip(0)])
+        return odds + (self.certainty @ np.log(np.minimum(doubts, 1)) + self.framing @ framed)[:, None]
 
     def readings(self, evidence: Evidence) -> Float[np.ndarray, "regions readings"]:
         """Log probabilities."""

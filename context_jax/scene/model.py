@@ -59,6 +59,8 @@ class Evidence(NamedTuple):
     by_scene: Float[Any, "regions readings 3"]
     grounded: Float[Any, "regions readings"]
     """1 for a class that needs a floor."""
+    kin: Float[Any, "regions readings"]
+    """How many of the other regions are of that class."""
     confidence: Float[Any, " regions"]
     boxes: Float[Any, "regions 4"]
 
@@ -143,8 +145,9 @@ class SceneModel(nnx.Module):
         )
         by_layout = (self.layout(layouts) * is_own[..., None]).sum(1).reshape(count, READINGS, -1)
         on_crop, in_scene = (jnp.take_along_axis(each, classes, 1) for each in (alone, chances[:count]))
+        grounded, kin = self.grounded[classes], chances.sum(0)[classes] - in_scene
         return Evidence(
-            classes, on_crop, in_scene, by_layout, by_scene, self.grounded[classes], confidence[:count], own
+            classes, on_crop, in_scene, by_layout, by_scene, grounded, kin, confidence[:count], own
         )
 
 

@@ -126,7 +126,9 @@ _ROWS = (
         open=networks.open_context,
         frame="displayed",
         title="Context",
-        follows=("scorer 880b0753 on facebook/detr-resnet-50 e5a549dc",),
+        follows=tuple(
+            f"scorer {old} on facebook/detr-resnet-50 e5a549dc" for old in ("880b0753", "a9918a2e")
+        ),
         found="an object is unusual in this scene",
         shows="Finds everyday objects, and asks whether each suits the scene in its kind, place and size.",
         fooled_by="Scenes that are unusual but real, and objects that were misrecognised.",

@@ -166,21 +166,29 @@ def test_detections_of_one_thing_merge_and_a_stranger_goes_before_a_crowd():
     np.testing.assert_allclose(classes[0], [0, 0.4, 0.2])
 
 
-def test_an_innocent_reading_clears_a_region():
-    def odds(alone):
-        by_layout = np.array([[[9.0, -9, -9], [-9, -9, -9]]])
-        chances, one = np.array([alone]), np.ones(1)
-        return Fusion().log_odds(
-            Evidence(
-                None,
-                chances,
-                chances,
-                by_layout,
-                0 * by_layout,
-                0 * chances,
-                one,
-                np.array([[0, 0, 0.5, 0.9]]),
-            )
-        )[0, 0]
+def evidence(chances=(1, 0), box=(0.3, 0.5, 0.6, 0.9), kin=0):
+    """Of one region, whose first reading is foreign and whose second is innocent."""
+    by_layout, chances = np.array([[[9.0, -9, -9], [-9, -9, -9]]]), np.array([chances])
+    none = 0 * chances
+    return Evidence(
+        None, chances, chances, by_layout, 0 * by_layout, none, none + kin, np.ones(1), np.array([box])
+    )
 
-    assert odds([0.5, 0.5]) < -3 < odds([1, 0]) - 2
+
+def test_an_innocent_reading_clears_a_region():
+    assert Fusion().log_odds(evidence((0.5, 0.5)))[0, 0] < -3 < Fusion().log_odds(evidence())[0, 0] - 2
+
+
+@pytest.mark.parametrize(
+    "excuse",
+    [{"box": (0.7, 0.5, 1, 0.9)}, {"box": (0.1, 0.1, 0.9, 0.9)}, {"kin": 3}],
+    ids=["cut", "large", "herd"],
+)
+def test_the_shipped_fusion_excuses_what_earlier_ones_did_not(excuse):
+    fitted = read_weights("scene", ("scene",)).description["fusion"]
+    earlier = {name: value for name, value in fitted.items() if name not in ("company", "framing")}
+
+    def fall(fusion):
+        return (fusion.log_odds(evidence()) - fusion.log_odds(evidence(**excuse)))[0, 0]
+
+    assert fall(Fusion(**fitted)) > 0.5 and fall(Fusion(**earlier)) == 0
