@@ -71,8 +71,9 @@ def test_nms_is_the_greedy_loop(seed, threshold, limit, group_count, padded_shar
 
 @pytest.mark.parametrize("limit", [7, 400])
 def test_nms_is_the_same_where_it_may_not_stop_early(monkeypatch, limit):
-    rng = np.random.default_rng(0)
-    boxes, scores = random_boxes(rng, 300), np.where(rng.random(300) < 0.6, -np.inf, rng.normal(size=300))
+    lefts = np.arange(300, dtype=np.float32)  # A chain takes the most rounds.
+    boxes = np.stack([lefts, 0 * lefts, lefts + 2, 0 * lefts + 1], axis=1)
+    scores = np.where(lefts < 200, -lefts, -np.inf)
     early = nms(boxes, scores, 0.3, limit=limit)
     monkeypatch.setattr(cpu, "may_nest_collectives", lambda: False)
     np.testing.assert_array_equal(nms(boxes, scores, 0.3, limit=limit), early)

@@ -12,16 +12,17 @@ from typing import Any
 
 import jax
 
+_MAPS = Path("/proc/self/maps")
 _WORTHWHILE_BYTES = 2**28
 _HEAD_START_SECONDS = 0.01
 
 
 def on_huge_pages(program: jax.stages.Compiled) -> Callable[..., Any]:
     """The same program. It is only advice to Linux, so no result depends on it."""
-    if jax.default_backend() != "cpu" or not hasattr(mmap, "MADV_HUGEPAGE"):
+    if jax.default_backend() != "cpu" or not _MAPS.exists():
         return program
     analysis: Any = program.memory_analysis()
-    if analysis.temp_size_in_bytes < _WORTHWHILE_BYTES:
+    if analysis is None or analysis.temp_size_in_bytes < _WORTHWHILE_BYTES:
         return program
 
     def call(*arguments: Any) -> Any:
@@ -35,7 +36,7 @@ def on_huge_pages(program: jax.stages.Compiled) -> Callable[..., Any]:
 
 def advise(least_bytes: int) -> None:
     """Of each mapping that is as large and has no file, since XLA does not say where its own lies."""
-    for line in Path("/proc/self/maps").read_bytes().splitlines():
+    for line in _MAPS.read_bytes().splitlines():
         addresses, *fields = line.split()
         start, end = (int(address, 16) for address in addresses.split(b"-"))
         if end - start >= least_bytes and fields[0] == b"rw-p" and len(fields) == 4:
