@@ -32,7 +32,7 @@ def attention(
 ) -> Float[Array, "n queries width"]:
     """Multi-head attention, which is cuDNN's fused kernel on a GPU in 16 bits. `mask` says who sees whom."""
     q, k, v = (tokens.reshape(*tokens.shape[:2], heads, -1) for tokens in (query, key, value))
-    if cpu.active():
+    if cpu.active() and query.dtype == jnp.float32:
         bias = None if mask is None else jnp.where(mask, 0, -1e30).astype(query.dtype)
         return transformer.attend(q, k, v, bias).reshape(query.shape)
     if jax.default_backend() == "gpu" and query.dtype.itemsize == 2 and mask is None:

@@ -3,12 +3,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
+from scipy.special import expit
 
 from forgery_core import weights
 from forgery_core.backbones.resnet import Block
 from forgery_core.layers import cpu
 from forgery_core.layers.cpu import transformer
-from forgery_core.layers.functional import attention, dropouts, rematerialised
+from forgery_core.layers.functional import attention, dropouts, linear, rematerialised
 
 
 @pytest.fixture(autouse=True, params=[True, False], ids=["cpu", "stock"])
@@ -51,6 +52,26 @@ def test_attentions_gradients_do_not_depend_on_how_heads_are_grouped(heads_at_on
     )
     for own, reference in zip(got, expected, strict=True):
         np.testing.assert_allclose(own, reference, atol=1e-5)
+
+
+def test_attention_keeps_its_precision_where_one_key_takes_nearly_all():
+    logits = np.linspace(-100, 0, 401, dtype=np.float32)
+    keys = np.stack([logits, np.zeros_like(logits)], axis=1)[..., None]
+    values = np.broadcast_to(np.float32([[1], [0]]), keys.shape)
+    got = attention(np.ones((401, 1, 1), np.float32), keys, values, heads=1)
+    np.testing.assert_allclose(got.ravel(), expit(logits.astype(float)), rtol=1e-5, atol=1e-30)
+
+
+@pytest.mark.parametrize("layer", [lambda *tokens: attention(*tokens, 1), lambda x, y, _: linear(x[0], y[0])])
+def test_bfloat16_products_are_close_to_exact_ones_in_the_gradients_too(layer):
+    tokens = np.random.default_rng(0).standard_normal((3, 2, 64, 64), np.float32)
+    gradients = jax.jit(jax.grad(lambda tokens: jnp.square(layer(*tokens)).sum()))
+    exact = gradients(tokens)
+    with cpu.workarounds(True), cpu.bfloat16_products(True):
+        rounded, program = gradients(tokens), gradients.lower(tokens).as_text()
+    assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 1e-2
+    products = [line for line in program.splitlines() if "dot_general" in line]
+    assert products and all(line.count("xbf16>") == 2 for line in products)
 
 
 def test_rematerialising_changes_no_gradient_and_no_statistic():

@@ -33,7 +33,7 @@ def backbone_file(tmp_path_factory):
 
 def test_adapters_merge_without_a_change_and_have_the_gradients_of_stock_jax(backbone_file):
     model = tiny_backbone.adapted(dinov2_weights.read_checkpoint(backbone_file)[0], blocks=1)
-    images = np.random.default_rng(0).integers(256, size=(2, 28, 42, 3), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(256, size=(2, 70, 84, 3), dtype=np.uint8)
     (ours, our_gradients), (stock, stock_gradients) = (
         tiny_backbone.value_and_gradients(model, images, workarounds) for workarounds in (True, False)
     )

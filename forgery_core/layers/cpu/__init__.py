@@ -17,6 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Part of the key of JAX's caches, so that a function is traced again when it changes.
 _CHOICE, _ROUNDING = jax.make_user_context(None), jax.make_user_context(False)
+_WORTH_ROUNDING = 48  # A narrower product takes less time than rounding its operands.
 
 
 def workarounds(enabled: bool | None) -> AbstractContextManager[None]:
@@ -35,9 +36,19 @@ def bfloat16_products(enabled: bool) -> AbstractContextManager[None]:
 
 def product(a: Array, b: Array) -> Array:
     """`a @ b`, for layers whose gradients are written by hand."""
-    if not _ROUNDING.value or a.dtype != jnp.float32:
+    if not _ROUNDING.value or min(*a.shape[-2:], b.shape[-1]) < _WORTH_ROUNDING:
         return a @ b
-    return jnp.matmul(a.astype(jnp.bfloat16), b.astype(jnp.bfloat16), preferred_element_type=jnp.float32)
+    # Apart, or XLA would fold a transposition into the product, which it then does in float32.
+    operands = (_rounded_apart(x) if x.dtype == jnp.float32 else x for x in (a, b))
+    return jnp.matmul(*operands, preferred_element_type=jnp.float32)
+
+
+def rounded(x: Array) -> Array:
+    """What `product` would make of an operand, for the pass that computes it. Twice as fast as `astype`."""
+    if not _ROUNDING.value or x.dtype != jnp.float32:
+        return x
+    upper_half = (lax.bitcast_convert_type(x, jnp.uint32) + 0x8000) >> 16
+    return lax.bitcast_convert_type(upper_half.astype(jnp.uint16), jnp.bfloat16)
 
 
 def may_nest_collectives() -> bool:
@@ -71,6 +82,9 @@ def unfused(*static_argnums: int, sums_rows: bool = False) -> Callable[[Function
         return cast(Function, apart)
 
     return decorate
+
+
+_rounded_apart = unfused()(rounded)
 
 
 def apart(function: Function) -> Function:

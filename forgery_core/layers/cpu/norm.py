@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from forgery_core.layers.cpu import unfused
-from forgery_core.layers.cpu.patches import dense
+from forgery_core.layers.cpu import product, unfused
+from forgery_core.layers.cpu.patches import dense, over_rows
 
 if TYPE_CHECKING:
     from forgery_core.layers.norm import BatchNorm
@@ -105,11 +105,11 @@ def train_widening(
 
 @jax.custom_vjp
 def _gram(x: Array) -> Array:
-    return x.T @ x
+    return over_rows(x, x)
 
 
 # One product, where automatic differentiation takes one for each factor.
-_gram.defvjp(lambda x: (x.T @ x, x), lambda x, dgram: (x @ (dgram + dgram.T),))
+_gram.defvjp(lambda x: (_gram(x), x), lambda x, dgram: (product(x, dgram + dgram.T),))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3,))

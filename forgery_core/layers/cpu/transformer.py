@@ -1,21 +1,27 @@
 """A transformer's two costly parts, with gradients written by hand."""
 
+import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from forgery_core.layers.cpu import product, unfused
+from forgery_core.layers.cpu import product, rounded, unfused
 from forgery_core.layers.cpu.patches import over_rows
 
 Heads = Float[Array, "n tokens heads width"]
 
 _CACHED_LOGITS = 2**21
+_NEGLIGIBLE = -70.0
+# 2**x between 0 and 1, to float32's precision. The highest power's coefficient comes first.
+_POWER_OF_TWO = np.polyfit(_KNOTS := np.polynomial.chebyshev.chebpts1(6) / 2 + 0.5, 2**_KNOTS, 5).tolist()
 
 
 @jax.custom_vjp
@@ -30,7 +36,7 @@ def _attend(query: Heads, key: Heads, value: Heads, bias: Array | None) -> tuple
         highest = logits.max(-1, keepdims=True)
         shares = _shares(logits, highest)
         # Dividing after the product is half the time of a softmax, since the result is far smaller.
-        total = shares.sum(-1, keepdims=True)
+        total = shares.sum(-1, jnp.float32, keepdims=True)
         return product(shares, value) / total, highest + jnp.log(total)
 
     mixed, log_total = _by_head(head, query, key, value)
@@ -41,10 +47,11 @@ def _attend_backward(saved: tuple, dy: Heads) -> tuple[Array | None, ...]:
     bias, query, key, value, mixed, log_total = saved
 
     def head(query: Array, key: Array, value: Array, log_total: Array, dy: Array, mean: Array) -> tuple:
-        shares = _shares(_logits(query, key, bias), log_total)
-        dlogits = shares * (product(dy, value.mT) - mean)
+        # With a row for each key, two of the three last products read the logits as they lie.
+        shares = _shares(_logits(key, query, None if bias is None else bias.mT), log_total.mT)
+        dlogits = _logits_gradient(shares, product(value, dy.mT), mean.mT)
         scale = query.shape[-1] ** -0.5
-        return scale * product(dlogits, key), scale * over_rows(dlogits, query), over_rows(shares, dy)
+        return scale * over_rows(dlogits, key), scale * product(dlogits, query), product(shares, dy)
 
     return *_by_head(head, query, key, value, log_total, dy, (dy * mixed).sum(-1, keepdims=True)), None
 
@@ -69,7 +76,9 @@ def _by_head(function: Callable[..., tuple[Array, ...]], *inputs: Heads) -> list
 
     if size == heads:
         return of(0)
-    blank = [jnp.zeros((*x.shape[:2], heads, x.shape[3]), x.dtype) for x in jax.eval_shape(of, 0)]
+    # XLA would lay out every block's zeros at the program's start, and hold them until they are needed.
+    late = inputs[-1][:, :1, :, :1]
+    blank = [jnp.broadcast_to(late, (*x.shape[:2], heads, x.shape[3])) for x in jax.eval_shape(of, 0)]
     return lax.fori_loop(0, heads // size, add, blank)
 
 
@@ -82,7 +91,22 @@ def _logits(query: Array, key: Array, bias: Array | None) -> Array:
 @unfused()
 def _shares(logits: Array, offset: Array) -> Array:
     """Apart, since the library that XLA would fuse it into takes twice as long over an exponential."""
-    return jnp.exp(logits - offset)
+    return rounded(_exp(logits - offset))
+
+
+@unfused()
+def _logits_gradient(shares: Array, dshares: Array, mean: Array) -> Array:
+    return rounded(shares * (dshares - mean))
+
+
+def _exp(x: Array) -> Array:
+    """For what is not far above 0. XLA's own minds every extreme, and takes three times as long."""
+    power = jnp.where(x < _NEGLIGIBLE, _NEGLIGIBLE, x) * math.log2(math.e)
+    whole = jnp.floor(power)
+    fraction = functools.reduce(lambda value, term: value * (power - whole) + term, _POWER_OF_TWO)
+    # With 2**23 added, a float's lowest bits are its integer, which moves up to be an exponent.
+    exponent = lax.bitcast_convert_type(whole + (2**23 + 127), jnp.int32) << 23
+    return fraction * lax.bitcast_convert_type(exponent, jnp.float32)
 
 
 @jax.custom_vjp
