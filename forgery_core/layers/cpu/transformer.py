@@ -19,9 +19,10 @@ from forgery_core.layers.cpu.patches import over_rows
 Heads = Float[Array, "n tokens heads width"]
 
 _CACHED_LOGITS = 2**21
-_NEGLIGIBLE = -70.0
-# 2**x between 0 and 1, to float32's precision. The highest power's coefficient comes first.
-_POWER_OF_TWO = np.polyfit(_KNOTS := np.polynomial.chebyshev.chebpts1(6) / 2 + 0.5, 2**_KNOTS, 5).tolist()
+_NEGLIGIBLE_LOGIT = -70.0
+# The polynomial through 2**x at Chebyshev's nodes, which between 0 and 1 has float32's precision.
+_NODES = np.polynomial.chebyshev.chebpts1(6) / 2 + 0.5
+_POWER_OF_TWO = np.polyfit(_NODES, 2**_NODES, 5).tolist()
 
 
 @jax.custom_vjp
@@ -101,7 +102,7 @@ def _logits_gradient(shares: Array, dshares: Array, mean: Array) -> Array:
 
 def _exp(x: Array) -> Array:
     """For what is not far above 0. XLA's own minds every extreme, and takes three times as long."""
-    power = jnp.where(x < _NEGLIGIBLE, _NEGLIGIBLE, x) * math.log2(math.e)
+    power = jnp.where(x < _NEGLIGIBLE_LOGIT, _NEGLIGIBLE_LOGIT, x) * math.log2(math.e)
     whole = jnp.floor(power)
     fraction = functools.reduce(lambda value, term: value * (power - whole) + term, _POWER_OF_TWO)
     # With 2**23 added, a float's lowest bits are its integer, which moves up to be an exponent.
