@@ -68,6 +68,7 @@ def main(side: str, case: Case) -> None:
         if request == "start":
             answer = {"first_call_s": seconds(1)}
         elif request == "time":
+            seconds(1)  # While the others ran, a virtual machine's host may have taken this side's memory.
             answer = {"seconds": seconds(case.repeats)}
         else:
             resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (

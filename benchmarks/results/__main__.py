@@ -23,6 +23,7 @@ def main() -> None:
             edits=edits.table(shared, HEADS),
             copy_move=maps.copy_move(shared),
             laptop_runs=trainings.laptop_runs(shared),
+            design=trainings.design(shared),
             ablation=ablation,
             paper_recipe=paper_recipe,
             swept=swept,

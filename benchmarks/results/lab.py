@@ -50,14 +50,14 @@ class Lab:
     def scanner(self, head: str) -> Scanner:
         """The default scan."""
         fusion = Fusion.read(path_beside(head))
-        return Scanner(self._cues(fusion.useful(), head), fusion)
+        return Scanner(self.cues(fusion.useful(), head), fusion)
 
     def measurements(self, head: str) -> Measurements:
         return Measurements(
-            self._cues([name for name in CUES if name != CONTEXT], head), self.runs / "measurements"
+            self.cues([name for name in CUES if name != CONTEXT], head), self.runs / "measurements"
         )
 
-    def _cues(self, names: Sequence[str], head: str) -> dict[str, Cue]:
+    def cues(self, names: Sequence[str], head: str) -> dict[str, Cue]:
         return {name: self.cue(head if name == LOCALIZER else name) for name in names}
 
     def _open_dataset(self, name: str, protocol: str) -> prepared.PreparedDataset:

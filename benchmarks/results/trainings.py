@@ -1,4 +1,4 @@
-"""The training runs that the page reports, started if they are missing, and the ablation."""
+"""The training runs that the page reports, started if they are missing, and the ablations."""
 
 import io
 import json
@@ -11,12 +11,20 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.results.lab import Lab
+from benchmarks.results import short_localizer
+from benchmarks.results.lab import Lab, parser
 from forgery_core.scores import tables
 
 _SEEDS = (0, 1, 2)
 _PAPERS_COVERAGE = (0.951, 0.961)
 _ARMS = {"three heads": True, "final head alone": False}
+_DESIGN_SCORES = {
+    "f1": "mean F1",
+    "f1_casia1": "CASIA v1",
+    "f1_diffusion-removal": "diffusion removals",
+    "f1_magicbrush": "MagicBrush",
+    "image_auc": "image AUC",
+}
 
 
 def finished(lab: Lab, name: str, config: str, *flags: str) -> Path:
@@ -27,7 +35,7 @@ def finished(lab: Lab, name: str, config: str, *flags: str) -> Path:
             sys.executable,
             "-m",
             "msed_jax.main",
-            f"--config=configs/{config}",
+            f"--config={Path('configs', config)}",
             f"--workdir={workdir}",
         ]
         subprocess.run([*command, *raw, *flags], check=True)
@@ -112,6 +120,17 @@ def ablation(lab: Lab) -> tuple[str, bytes]:
     ), encoded.getvalue()
 
 
+def design(lab: Lab) -> str:
+    """Validation scores of short runs, each without one part. A second seed shows what chance does."""
+    rows = []
+    for variant, seed in [("whole", 1), *((variant, 0) for variant in short_localizer.VARIANTS)]:
+        config, flag = f"{short_localizer.__file__}:{variant}", f"--config.train.seed={seed}"
+        workdir = finished(lab, f"design-{variant}-{seed}", config, flag)
+        scores = (_curve(workdir, name)[1, -1] for name in _DESIGN_SCORES)
+        rows.append((variant.replace("_", " ") + ", another seed" * seed, *(f"{x:.3f}" for x in scores)))
+    return tables.markdown(("validation", *_DESIGN_SCORES.values()), rows)
+
+
 def _test(workdir: Path) -> dict[str, Any]:
     return json.loads((workdir / "results.json").read_text())["test"]
 
@@ -121,3 +140,8 @@ def _curve(workdir: Path, name: str) -> np.ndarray:
     return np.transpose(
         [(row["epoch"], row[f"validation/{name}"]) for row in rows if f"validation/{name}" in row]
     )
+
+
+if __name__ == "__main__":
+    given = parser("Prints the ablation of the localizer's design.").parse_args()
+    print(design(Lab(given.manual_dir, given.runs)))

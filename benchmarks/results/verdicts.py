@@ -37,11 +37,13 @@ def tables_of(shared: lab.Lab) -> dict[str, str]:
         shared.scanner("research"),
         shared.scanner("commercial"),
     )
-    outcomes = {source: _scan(research, each) for source, each in sources.items()}
+    outcomes = {source: outcomes_of(research, each) for source, each in sources.items()}
     outcomes["all of these"] = [outcome for each in outcomes.values() for outcome in each]
     edited, unedited = _by_class(sources["CASIA v1"])
     fewer = {"COCO": sources["COCO"], "CASIA v1": edited[::_EVERY_NTH_FOR_COMMERCIAL] + unedited}
-    outcomes |= {f"{source}, with `commercial`": _scan(commercial, each) for source, each in fewer.items()}
+    outcomes |= {
+        f"{source}, with `commercial`": outcomes_of(commercial, each) for source, each in fewer.items()
+    }
     called = [each for each in outcomes["CASIA v1"] if each.edited and each.verdict == MANIPULATED]
     return {
         "verdicts": _verdicts(outcomes),
@@ -103,7 +105,7 @@ def cues(shared: lab.Lab) -> dict[str, str]:
     }
 
 
-def _scan(scanner: Scanner, labelled: Sequence[Labelled]) -> list[Outcome]:
+def outcomes_of(scanner: Scanner, labelled: Sequence[Labelled]) -> list[Outcome]:
     outcomes = []
     for each in tqdm(labelled, "Scanning", leave=False, mininterval=30):
         photo, mask = each.read()
