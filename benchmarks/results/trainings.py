@@ -123,11 +123,11 @@ def ablation(lab: Lab) -> tuple[str, bytes]:
 def design(lab: Lab) -> str:
     """Validation scores of short runs, each without one part. A second seed shows what chance does."""
     rows = []
-    for variant, seed in [("whole", 1), *((variant, 0) for variant in short_localizer.VARIANTS)]:
+    for variant, seed in sorted([("whole", 1), *((variant, 0) for variant in short_localizer.VARIANTS)]):
         config, flag = f"{short_localizer.__file__}:{variant}", f"--config.train.seed={seed}"
         workdir = finished(lab, f"design-{variant}-{seed}", config, flag)
         scores = (_curve(workdir, name)[1, -1] for name in _DESIGN_SCORES)
-        rows.append((variant.replace("_", " ") + ", another seed" * seed, *(f"{x:.3f}" for x in scores)))
+        rows.append((variant.replace("self_", "self-").replace("_", " ") + ", another seed" * seed, *(f"{x:.3f}" for x in scores)))
     return tables.markdown(("validation", *_DESIGN_SCORES.values()), rows)
 
 
