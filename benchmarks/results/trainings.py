@@ -127,7 +127,8 @@ def design(lab: Lab) -> str:
         config, flag = f"{short_localizer.__file__}:{variant}", f"--config.train.seed={seed}"
         workdir = finished(lab, f"design-{variant}-{seed}", config, flag)
         scores = (_curve(workdir, name)[1, -1] for name in _DESIGN_SCORES)
-        rows.append((variant.replace("self_", "self-").replace("_", " ") + ", another seed" * seed, *(f"{x:.3f}" for x in scores)))
+        title = variant.replace("self_", "self-").replace("_", " ") + ", another seed" * seed
+        rows.append((title, *(f"{score:.3f}" for score in scores)))
     return tables.markdown(("validation", *_DESIGN_SCORES.values()), rows)
 
 

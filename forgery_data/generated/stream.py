@@ -95,7 +95,7 @@ class Stream:
         chances = _EDITS if redrawn is None else _EDITS_WITH_TWIN
         name = list(chances)[rng.choice(len(chances), p=list(chances.values()))]
         if redrawn is not None and name == "inpainting" and rng.random() < _WHOLE_FRAME:
-            host, blank = Shot(redrawn, host.objects), blank | DRAWN  # Many tools decode the whole frame.
+            host, blank = Shot(redrawn, host.objects), np.full_like(blank, DRAWN)  # Many tools decode it all.
         for _ in range(_ATTEMPTS):
             small, soft = rng.random() < _SMALL_EDITS, rng.random() < 0.3
             style = Style(log_uniform(0.04, 0.3, rng) if small else 1, rng.uniform(1.5, 4) if soft else 1)
