@@ -44,12 +44,15 @@ def path_hash(photo):
 def test_a_half_finished_workdir_resumes_to_the_same_losses_and_scores(tmp_path):
     restore(tmp_path, "workdir")
     cases.backbone_in(tmp_path)
-    workdir, released = tmp_path / "workdir", json.loads((STORED / "workdir.json").read_text())
+    workdir = tmp_path / "workdir"
     earlier = commands.rows(workdir)
     commands.run(*cases.HEAD_RUN, cwd=tmp_path)
     # Their timings would differ if the steps had been taken again.
     assert commands.rows(workdir)[:3] == earlier
-    np.testing.assert_allclose(commands.losses(workdir), released["losses"], rtol=1e-3)
+    # The release itself gives one of two results, depending on the processor.
+    losses, both = commands.losses(workdir), map(Path.read_text, STORED.glob("workdir*.json"))
+    released = min(map(json.loads, both), key=lambda run: np.abs(np.subtract(run["losses"], losses)).max())
+    np.testing.assert_allclose(losses, released["losses"], rtol=1e-3)
     scores = commands.results(workdir)["test"]
     for name in ("images", "f1", "auc", "auc_pooled", "f1_all_forged"):
         assert scores[name] == pytest.approx(released["test"][name], abs=2e-3), name
