@@ -6,37 +6,63 @@ An autoencoder's own traces are faint, and JPEG takes most of them. These flaws 
 import cv2
 import numpy as np
 from jaxtyping import Float32
+from scipy.special import softmax
 
 from forgery_data.degradations import Photo
-from forgery_data.generated.edits import USUAL, Style, log_uniform, one_of
+from forgery_data.generated.edits import USUAL, Style, log_uniform, one_of, splice
 from forgery_data.generated.regions import any_region, blend, carry, grown
-from forgery_data.generated.shots import Shot
+from forgery_data.generated.shots import Shot, quantize
 from forgery_data.source import Mask
 
 Pixels = Float32[np.ndarray, "height width 3"]
+
+_SHIFTS_TRIED, _SHIFTS_KEPT = 16, 3
+_LARGEST_ERASED = 0.4  # Of the frame. Beyond it there is too little to copy from.
 
 
 def inpaint(
     host: Shot, drawn: Photo, donor: Shot, rng: np.random.Generator, style: Style = USUAL
 ) -> tuple[Photo, Mask]:
-    """Paints up to three holes anew.
+    """Paints a few holes anew, with what was there or with what lies beside them.
 
     Args:
         drawn: The host's twin, or the host itself.
         donor: Lends the holes its objects' outlines, as if those had stood there.
     """
-    region = np.any([_hole(host, donor, style.area, rng) for _ in range(one_of((1, 1, 2, 3), rng))], axis=0)
-    # In pixels of a photo of 512, since a model works at one size.
-    filling, unit = drawn.astype(np.float32), max(region.shape) / 512
+    count = one_of((1, 1, 2, 3, 5), rng)
+    region = np.any([_hole(host, donor, style.area / count**0.5, rng) for _ in range(count)], axis=0)
+    filling = drawn.astype(np.float32)
+    if rng.random() < 0.4 and 0 < region.mean() < _LARGEST_ERASED:
+        filling = _continued(filling, region, rng)
+    return _painted(host, filling, region, rng, style), region
+
+
+def add_object(
+    host: Shot, drawn: Photo, donor: Shot, rng: np.random.Generator, style: Style = USUAL
+) -> tuple[Photo, Mask]:
+    """Generative fill paints the whole of a loosely brushed area: the new object, and what is around it."""
+    filling, added = splice(Shot(drawn, []), donor, rng, style._replace(softness=2 * style.softness))
+    if not added.any():
+        return host.photo, added
+    hull = added.astype(np.uint8)
+    cv2.fillConvexPoly(hull, cv2.convexHull(cv2.findNonZero(hull)), (1,))
+    margin = np.sqrt(added.sum()) * rng.uniform(0.05, 0.4)
+    distance = cv2.distanceTransform(1 - hull, cv2.DIST_L2, 3)
+    region = distance <= margin * (1 + 0.4 * _waves(added, 4 * margin + 8, rng)).clip(0.2)
+    return _painted(host, filling.astype(np.float32), region, rng, style), region
+
+
+def _painted(host: Shot, filling: Pixels, region: Mask, rng: np.random.Generator, style: Style) -> Photo:
+    unit = max(region.shape) / 512  # Flaws are in pixels of a photo of 512, since a model works at one size.
     flaws = [_retextured, _melted, _softened]
     for index in np.sort(rng.permutation(len(flaws))[: rng.integers(1, 4)]):
         filling = flaws[index](filling, region, unit, rng)
-    return blend(host.photo, filling, region, style.softness * rng.uniform(1, 3)), region
+    return blend(host.photo, filling, region, style.softness * rng.uniform(1, 3))
 
 
 def _hole(host: Shot, donor: Shot, area: float, rng: np.random.Generator) -> Mask:
     """A brush is drawn loosely around what is to go."""
-    shape, share, choice = host.photo.shape, area * log_uniform(0.015, 0.25, rng), rng.random()
+    shape, share, choice = host.photo.shape, area * log_uniform(0.015, 0.35, rng), rng.random()
     objects = [mask for mask in host.objects if mask.mean() < 0.4 * area]
     if objects and choice < 0.25:
         return grown(one_of(objects, rng), int(rng.integers(3, 20)))
@@ -46,6 +72,43 @@ def _hole(host: Shot, donor: Shot, area: float, rng: np.random.Generator) -> Mas
     place = shape[1::-1] * rng.uniform((0.05, 0.3), (0.95, 0.9))
     scale = np.sqrt(0.6 * share * shape[0] * shape[1] / outline.sum())
     return grown(carry(donor.photo, outline, shape, place, scale=scale)[1], int(rng.integers(2, 10)))
+
+
+def _continued(photo: Pixels, region: Mask, rng: np.random.Generator) -> Pixels:
+    """As an eraser guesses: a patchwork of the shifts that best fit the rim, in the rim's colours."""
+
+    def shifted(plane: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        affine = np.column_stack([np.eye(2), shift.round()])
+        return cv2.warpAffine(plane, affine, plane.shape[1::-1], borderMode=cv2.BORDER_REFLECT)
+
+    small, hole = photo[::4, ::4], region[::4, ::4].astype(np.uint8)
+    rim = (grown(hole > 0, 2) & (hole == 0)).astype(np.uint8)
+
+    def misfit(shift: np.ndarray) -> float:
+        still_there = cv2.mean(shifted(hole, shift / 4), hole)[0]
+        return sum(cv2.mean(cv2.absdiff(shifted(small, shift / 4), small), rim)) * (1 + 4 * still_there)
+
+    width = 2 * cv2.distanceTransform(region.astype(np.uint8), cv2.DIST_L2, 3).max() + 8
+    # Horizons and floors run sideways.
+    shifts = width * rng.uniform((0.5, -1), (2, 1), (_SHIFTS_TRIED, 2)) ** (1, 5)
+    shifts[::2] *= -1
+    patches = [shifted(photo, shift) for shift in sorted(shifts, key=misfit)[:_SHIFTS_KEPT]]
+    patches = [patch + _spread_inwards(photo - patch, region) for patch in patches]
+    crispness = log_uniform(0.7, 5, rng)
+    shares = softmax([crispness * _waves(region, width / 3, rng) for _ in patches], axis=0)[..., None]
+    return np.where(region[..., None], (shares * patches).sum(0), photo)
+
+
+def _spread_inwards(difference: Pixels, hole: Mask) -> Pixels:
+    """A smooth field that meets `difference` at the hole's rim."""
+    size = [-(-side // 3) for side in hole.shape[::-1]]
+    small, unknown = (
+        cv2.resize(plane, size, interpolation=cv2.INTER_AREA) for plane in (difference, hole.astype("f4"))
+    )
+    # OpenCV inpaints colours only in 8 bits.
+    spread = cv2.inpaint(quantize(small / 2 + 128), (unknown > 0.5).astype(np.uint8), 2, cv2.INPAINT_NS)
+    field = cv2.GaussianBlur(2 * (spread.astype(np.float32) - 128), (0, 0), 1)
+    return cv2.resize(field, hole.shape[::-1])
 
 
 def _retextured(photo: Pixels, region: Mask, unit: float, rng: np.random.Generator) -> Pixels:

@@ -32,6 +32,8 @@ def styled(photo: Photo, labels: Labels, rng: np.random.Generator) -> tuple[Phot
         grey = cv2.cvtColor(cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
         saturation = 0 if rng.random() < 0.3 else rng.uniform(0.5, 1.6)
         photo = cv2.addWeighted(photo, saturation, grey, 1 - saturation, 0)
+    if rng.random() < 0.1:
+        photo = _polished(photo, rng)
     if rng.random() < 0.04:
         photo = _at_night(photo, rng)
     if framed := rng.random() < 0.06:
@@ -56,6 +58,14 @@ def history(harshness: float, rng: np.random.Generator) -> list[Degradation]:
         (0.65, Degradation("jpeg" if rng.random() < 0.95 else "webp", quality)),
     ]
     return [degradation for chance, degradation in chain if rng.random() < chance]
+
+
+def _polished(photo: Photo, rng: np.random.Generator) -> Photo:
+    """Denoised and sharpened, as a phone's camera does. That looks much like a generator's work."""
+    smooth, amount = cv2.bilateralFilter(photo, 5, rng.uniform(5, 30), 2), rng.uniform(0, 1)
+    return cv2.addWeighted(
+        smooth, 1 + amount, cv2.GaussianBlur(smooth, (0, 0), rng.uniform(0.7, 2)), -amount, 0
+    )
 
 
 def _at_night(photo: Photo, rng: np.random.Generator) -> Photo:

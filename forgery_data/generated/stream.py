@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -12,14 +12,15 @@ from forgery_core.localization import KINDS, Example
 from forgery_data.degradations import Degradation, Photo
 from forgery_data.generated import edits, publishing
 from forgery_data.generated.edits import Style, log_uniform, one_of
-from forgery_data.generated.inpainting import inpaint
+from forgery_data.generated.inpainting import add_object, inpaint
 from forgery_data.generated.pool import Objects, Pool
 from forgery_data.generated.publishing import Labels
 from forgery_data.generated.regions import blend, part_of, random_window
 from forgery_data.generated.shots import Shot, worth_copying
 from forgery_data.generated.twins import Twin
+from forgery_data.source import Mask
 
-VERSION = 2
+VERSION = 3
 """Raise it when anything is drawn differently, so that no run resumes on other samples."""
 
 FORGED, SOURCE, DRAWN = 1, 2, 4
@@ -27,11 +28,21 @@ FORGED, SOURCE, DRAWN = 1, 2, 4
 
 # Both kinds of host stay unedited equally often, so that what they look like says nothing.
 _UNEDITED, _WITH_TWIN = 0.33, 0.35
-_EDITS = {"splice": 0.22, "scene": 0.06, "copy-move": 0.28, "removal": 0.04, "inpainting": 0.4}
-_EDITS_WITH_TWIN = {"generated": 0.4, "inpainting": 0.5, "splice": 0.05, "copy-move": 0.05}
+_EDITS = {
+    "splice": 0.2,
+    "scene": 0.05,
+    "copy-move": 0.26,
+    "removal": 0.02,
+    "inpainting": 0.37,
+    "addition": 0.1,
+}
+_EDITS_WITH_TWIN = {"generated": 0.35, "inpainting": 0.4, "addition": 0.15, "splice": 0.05, "copy-move": 0.05}
+# A network that has only seen one edit in a photo stops looking once it has found a plain one.
+_EDIT_COUNTS, _REAL_EDITED_AGAIN = (1, 1, 1, 1, 1, 2, 2, 3), 0.25
+_MOST_TWIN_USE = 3  # Times that of another photo, so that a few twins are not learnt by heart.
 # An autoencoder's traces would not survive a messenger.
 _HARSH, _HARSH_WITH_TWIN = 0.5, 0.15
-_NEW_CONTENT, _WHOLE_FRAME = 0.15, 0.3
+_WHOLE_FRAME = 0.3
 _SMALL_EDITS, _SMALLEST_EDIT = 0.15, 0.001
 _LEAST_CHANGE, _LEAST_REDRAWN_CHANGE, _ATTEMPTS = 6, 1.5, 8  # In grey levels.
 _LONG_SIDES = (1.1, 2.0)  # Of hosts, in windows.
@@ -41,7 +52,7 @@ class Labelled(NamedTuple):
     photo: Photo
     labels: Labels
     kind: str = ""
-    """One of `KINDS`, or empty if it is unedited or nobody says."""
+    """One of `KINDS`, or empty if it is unedited, has edits of several kinds, or nobody says."""
     exact: bool = True
     """Whether `SOURCE` and `DRAWN` are known. A dataset's masks give only `FORGED`."""
     history: Sequence[Degradation] = ()
@@ -78,40 +89,57 @@ class Stream:
     def _made(self, index: int, rng: np.random.Generator) -> tuple[Labelled, float]:
         for examples in self.real:
             if index < self.views * len(examples):
-                return _viewed(examples[index % len(examples)], rng), _HARSH
+                sample = _viewed(examples[index % len(examples)], rng)
+                if self.pool and sample.labels.any() and rng.random() < _REAL_EDITED_AGAIN:
+                    sample = self._with_edit(sample, _chosen(_EDITS, rng), [], None, rng)
+                return sample, _HARSH
             index -= self.views * len(examples)
         assert self.pool
-        if self.twins and rng.random() < _WITH_TWIN:
+        if rng.random() < min(_WITH_TWIN, _MOST_TWIN_USE * len(self.twins) / len(self.pool.rows)):
             twin = one_of(self.twins, rng)
             host, redrawn = _shot(*twin.view(self.pool)), twin.redrawn()
             return self._edited(host, redrawn, rng), _HARSH_WITH_TWIN
         return self._edited(self._any_shot(0.35, rng), None, rng), _HARSH
 
     def _edited(self, host: Shot, redrawn: Photo | None, rng: np.random.Generator) -> Labelled:
-        blank = np.zeros(host.photo.shape[:2], np.uint8)
-        if rng.random() < _UNEDITED:  # A wholly generated picture has no edited part either.
-            wholly = redrawn is not None and rng.random() < 0.5
-            return Labelled(redrawn, blank | DRAWN) if wholly else Labelled(host.photo, blank)  # type: ignore[arg-type]
+        sample = Labelled(host.photo, np.zeros(host.photo.shape[:2], np.uint8))
         chances = _EDITS if redrawn is None else _EDITS_WITH_TWIN
-        name = list(chances)[rng.choice(len(chances), p=list(chances.values()))]
-        if redrawn is not None and name == "inpainting" and rng.random() < _WHOLE_FRAME:
-            host, blank = Shot(redrawn, host.objects), np.full_like(blank, DRAWN)  # Many tools decode it all.
+        count = 0 if rng.random() < _UNEDITED else one_of(_EDIT_COUNTS, rng)
+        names = [_chosen(chances, rng) for _ in range(count)]
+        # Many tools decode the whole frame, and a wholly generated picture has no edited part.
+        if redrawn is not None and "generated" not in names and rng.random() < _WHOLE_FRAME:
+            sample = Labelled(redrawn, sample.labels | DRAWN)
+        for name in names:
+            sample = self._with_edit(sample, name, host.objects, redrawn, rng)
+        return sample
+
+    def _with_edit(
+        self,
+        sample: Labelled,
+        name: str,
+        objects: list[Mask],
+        redrawn: Photo | None,
+        rng: np.random.Generator,
+    ) -> Labelled:
         for _ in range(_ATTEMPTS):
             small, soft = rng.random() < _SMALL_EDITS, rng.random() < 0.3
             style = Style(log_uniform(0.04, 0.3, rng) if small else 1, rng.uniform(1.5, 4) if soft else 1)
-            sample = self._applied(name, host, redrawn, style, rng)
-            forged = sample.labels & FORGED
+            photo, labels, kind, *_ = self._applied(name, Shot(sample.photo, objects), redrawn, style, rng)
+            forged = labels & FORGED
             # Sky copied onto sky cannot be found, and would only teach guessing.
-            change = np.mean(cv2.mean(cv2.absdiff(sample.photo, host.photo), forged)[:3])
+            change = np.mean(cv2.mean(cv2.absdiff(photo, sample.photo), forged)[:3])
             least = _LEAST_REDRAWN_CHANGE if name in ("generated", "inpainting") else _LEAST_CHANGE
             if change >= least and cv2.countNonZero(forged) >= _SMALLEST_EDIT * forged.size:
-                return sample._replace(labels=sample.labels | blank)
-        return Labelled(host.photo, blank)
+                mixed = sample.kind != kind and (sample.labels & FORGED).any()
+                labels = labels | np.where(forged, sample.labels & DRAWN, sample.labels)
+                return sample._replace(photo=photo, labels=labels, kind="" if mixed else kind)
+        return sample
 
     def _applied(
         self, name: str, host: Shot, redrawn: Photo | None, style: Style, rng: np.random.Generator
     ) -> Labelled:
         marks, others = FORGED, 0
+        drawn, drawn_marks = (host.photo, FORGED) if redrawn is None else (redrawn, FORGED | DRAWN)
         if name == "splice":
             photo, mask = edits.splice(host, self._any_shot(0.75, rng), rng, style)
         elif name == "scene":
@@ -122,17 +150,21 @@ class Stream:
         elif name == "removal":
             photo, mask = edits.removal(host, (), rng, style)
         elif name == "inpainting":
-            name, marks = ("removal", FORGED) if redrawn is None else ("generated", FORGED | DRAWN)
-            drawn = host.photo if redrawn is None else redrawn
+            name, marks = "removal" if redrawn is None else "generated", drawn_marks
             photo, mask = inpaint(host, drawn, self._any_shot(1, rng), rng, style)
+        elif name == "addition":
+            name, marks = "generated", drawn_marks
+            donor = self._any_shot(1, rng) if redrawn is None else self._any_twin(rng)
+            photo, mask = add_object(host, drawn, donor, rng, style)
         else:
-            assert redrawn is not None
-            marks, (photo, mask) = FORGED | DRAWN, edits.redraw(host, redrawn, rng, style)
-            if rng.random() < _NEW_CONTENT:  # Generative fill also adds what was never there.
-                assert self.pool
-                other = one_of(self.twins, rng)
-                photo, mask = edits.splice(host, _shot(other.redrawn(), other.view(self.pool)[1]), rng, style)
+            marks, (photo, mask) = drawn_marks, edits.redraw(host, drawn, rng, style)
         return Labelled(photo, np.where(mask, marks, others).astype(np.uint8), name)
+
+    def _any_twin(self, rng: np.random.Generator) -> Shot:
+        assert self.pool
+        with_objects = [twin for twin in self.twins if self.pool.rows[twin.position]["objects"]]
+        twin = one_of(with_objects or self.twins, rng)
+        return _shot(twin.redrawn(), twin.view(self.pool)[1])
 
     def _any_shot(self, with_objects: float, rng: np.random.Generator) -> Shot:
         """Photos with repeated objects, or with a sharp subject on a blur, are what raises false alarms."""
@@ -157,6 +189,10 @@ class Stream:
         return {
             key: [position for position, row in rows if row[key]] for key in ("name", "objects", "repeats")
         }
+
+
+def _chosen(chances: Mapping[str, float], rng: np.random.Generator) -> str:
+    return list(chances)[rng.choice(len(chances), p=list(chances.values()))]
 
 
 def _shot(photo: Photo, objects: Objects) -> Shot:

@@ -15,10 +15,12 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
 from forgery_core.errors import UserError
+from forgery_core.localization import Example
 from forgery_data import prepared
 from forgery_data.generated import autoencoders, pool, twins
-from forgery_data.generated.inpainting import inpaint
+from forgery_data.generated.inpainting import add_object, inpaint
 from forgery_data.generated.originals import find_originals, wild_originals
+from forgery_data.generated.regions import grown
 from forgery_data.generated.shots import Shot
 from forgery_data.generated.stream import DRAWN, FORGED, SOURCE, Stream
 from forgery_data.spec import DataSpec, SampleSpec
@@ -139,24 +141,64 @@ def test_each_kind_has_its_labels_and_some_edits_are_small(samples):
     bits = collections.defaultdict(set)
     for sample in samples:
         bits[sample.kind] |= set(np.unique(sample.labels).tolist())
-    assert bits == {
-        "": {0, DRAWN},
-        "splice": {0, FORGED},
-        "removal": {0, FORGED},
-        "copy-move": {0, FORGED, SOURCE},
-        "generated": {0, DRAWN, FORGED | DRAWN},
-    }
+    assert [kind for kind in bits if kind and any(label & SOURCE for label in bits[kind])] == ["copy-move"]
+    assert bits["removal"] == {0, FORGED} and bits["generated"] == {0, FORGED, DRAWN, FORGED | DRAWN}
     assert min(np.mean(sample.labels & FORGED) for sample in samples if sample.kind) < 0.004
 
 
+def test_some_samples_have_edits_of_several_kinds_and_are_given_none(samples):
+    mixed = [sample for sample in samples if not sample.kind and (sample.labels & FORGED).any()]
+    assert 0.1 < len(mixed) / len(samples) < 0.3
+    assert any((sample.labels & SOURCE).any() and (sample.labels & DRAWN).any() for sample in mixed)
+
+
+def test_a_real_forgery_may_be_edited_again_but_a_real_photo_is_not(photos):
+    real = [
+        Example("forged", scene(20), square(), "splice"),
+        Example("photo", scene(21), ~np.ones((90, 120), bool)),
+    ]
+
+    def drawn(pool, index):
+        return [
+            Stream([real], 1, 56, pool=pool).draw(index, np.random.default_rng(seed)) for seed in range(40)
+        ]
+
+    pairs = [
+        (once.labels & FORGED, again.labels & FORGED)
+        for once, again in zip(drawn(None, 0), drawn(photos, 0), strict=True)
+    ]
+    assert all((again >= once).all() for once, again in pairs)
+    assert 3 < sum((again > once).any() for once, again in pairs) < 20
+    assert not any(sample.labels.any() for sample in drawn(photos, 1))
+
+
 @pytest.mark.parametrize("shape", [(8, 40), (150, 200), (300, 90)])
-def test_inpainting_keeps_the_colours_and_changes_nothing_outside_its_holes(shape):
+@pytest.mark.parametrize("paint", [inpaint, add_object])
+def test_painting_changes_its_holes_and_nothing_else(paint, shape):
     photo, donor = skimage.data.chelsea()[: shape[0], : shape[1]], Shot(scene(0), [square()])
     for seed in range(12):
-        painted, holes = inpaint(Shot(photo, []), photo, donor, np.random.default_rng(seed))
-        change = painted.astype(int) - photo
-        assert not change[~holes].any()
-        assert holes.sum() < 300 or (change.any() and np.abs(change[holes].mean(0)).max() < 4)
+        painted, holes = paint(Shot(photo, []), photo, donor, np.random.default_rng(seed))
+        changed = (painted != photo).any(-1)
+        assert not changed[~holes].any() and (holes.sum() < 300 or changed[holes].mean() > 0.3)
+
+
+def test_what_is_borrowed_from_a_lighter_part_of_the_sky_leaves_no_seam():
+    sky, donor = (
+        np.broadcast_to(np.arange(256, dtype=np.uint8)[:, None], (200, 256, 3)).copy(),
+        Shot(scene(0), [square()]),
+    )
+    for seed in range(20):
+        painted, holes = inpaint(Shot(sky, []), sky, donor, np.random.default_rng(seed))
+        assert np.abs(painted.astype(int) - sky)[grown(~holes, 4) & holes].mean() < 3
+
+
+def test_an_added_object_is_marked_with_a_margin_of_its_new_surroundings():
+    photo, donor = (
+        np.full((200, 300, 3), 40, np.uint8),
+        Shot(np.full((90, 120, 3), 250, np.uint8), [square()]),
+    )
+    results = [add_object(Shot(photo, []), photo, donor, np.random.default_rng(seed)) for seed in range(12)]
+    assert 0.2 < np.median([(painted[region] > 80).mean() for painted, region in results]) < 0.7
 
 
 def test_extra_removals_repeats_only_the_wild_sets_removals(raw):
@@ -175,7 +217,7 @@ def test_format_size_and_quality_do_not_tell_the_classes_apart(samples):
         amounts = {step.kind: step.amount for step in sample.history}
         return [*sample.photo.shape[:2], *(amounts.get(kind, 0) for kind in ("jpeg", "webp", "resize"))]
 
-    forged = [bool(sample.kind) for sample in samples]
+    forged = [(sample.labels & FORGED).any() for sample in samples]
     forest = RandomForestClassifier(20, min_samples_leaf=5, random_state=0)
     guesses = cross_val_predict(forest, list(map(facts, samples)), forged, cv=3, method="predict_proba")
     assert roc_auc_score(forged, guesses[:, 1]) < 0.58
