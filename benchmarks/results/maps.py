@@ -24,7 +24,7 @@ def localization(lab: Lab) -> dict[str, str]:
         "COVERAGE, all": forged("coverage", "test"),
         "Columbia": forged("columbia", "test"),
     }
-    trained = load_localizer(trainings.finished(lab, "coverage-small", "coverage.py:small"))
+    trained = load_localizer(trainings.finished(lab, "coverage-small", "configs/coverage.py:small"))
     # True for what was trained or developed on COVERAGE's other 75.
     methods = {
         "ELA": (lab.cue("ela"), False),

@@ -31,24 +31,20 @@ def finished(lab: Lab, name: str, config: str, *flags: str) -> Path:
     workdir = lab.runs / name
     if not (workdir / "results.json").exists():
         raw = [f"--manual_dir={lab.manual_dir}"] if lab.manual_dir else []
-        command = [
-            sys.executable,
-            "-m",
-            "msed_jax.main",
-            f"--config={Path('configs', config)}",
-            f"--workdir={workdir}",
-        ]
+        command = [sys.executable, "-m", "msed_jax.main", f"--config={config}", f"--workdir={workdir}"]
         subprocess.run([*command, *raw, *flags], check=True)
     return workdir
 
 
 def laptop_runs(lab: Lab) -> str:
     rows = []
-    for name, config in {"coverage-small": "coverage.py:small", "demo": "demo.py"}.items():
+    for name, config in {"coverage-small": "configs/coverage.py:small", "demo": "configs/demo.py"}.items():
         test = _test(finished(lab, name, config))
         scores = (tables.with_interval(test[key], test["intervals"][key]) for key in ("auc", "f1"))
         alarms = f"{round(test['false_alarm_rate'] * test['authentic_images'])} of {test['authentic_images']}"
-        rows.append((f"`{config}`", test["images"], *scores, f"{test['f1_all_forged']:.3f}", alarms))
+        rows.append(
+            (f"`{Path(config).name}`", test["images"], *scores, f"{test['f1_all_forged']:.3f}", alarms)
+        )
     return tables.markdown(
         ("config", "test forgeries", "`auc`", "`f1`", "`f1_all_forged`", "false alarms"), rows
     )
@@ -56,8 +52,8 @@ def laptop_runs(lab: Lab) -> str:
 
 def paper_recipe(lab: Lab) -> tuple[str, bytes]:
     """A table of test scores under each definition, and a PNG of the curves."""
-    workdir = finished(lab, "coverage", "coverage.py")
-    ablated = finished(lab, "coverage-final", "coverage.py", "--config.loss.multi_supervision=False")
+    workdir = finished(lab, "coverage", "configs/coverage.py")
+    ablated = finished(lab, "coverage-final", "configs/coverage.py", "--config.loss.multi_supervision=False")
 
     def row(title: str, run: Path, *keys: str) -> tuple[str, ...]:
         test = _test(run)
@@ -92,7 +88,7 @@ def ablation(lab: Lab) -> tuple[str, bytes]:
             finished(
                 lab,
                 f"ablation-{supervised}-{seed}".lower(),
-                "localizer.py:small",
+                "configs/localizer.py:small",
                 flags,
                 f"--config.train.seed={seed}",
             )
