@@ -66,12 +66,16 @@ def _hole(host: Shot, donor: Shot, area: float, rng: np.random.Generator) -> Mas
     objects = [mask for mask in host.objects if mask.mean() < 0.4 * area]
     if objects and choice < 0.25:
         return grown(one_of(objects, rng), int(rng.integers(3, 20)))
-    if not donor.objects or choice > 0.7:
-        return any_region(shape, share, rng)
-    outline = one_of(donor.objects, rng)
-    place = shape[1::-1] * rng.uniform((0.05, 0.3), (0.95, 0.9))
-    scale = np.sqrt(0.6 * share * shape[0] * shape[1] / outline.sum())
-    return grown(carry(donor.photo, outline, shape, place, scale=scale)[1], int(rng.integers(2, 10)))
+    if donor.objects and choice < 0.7:
+        outline, share = one_of(donor.objects, rng), 0.6 * share
+    else:
+        outline = any_region((256, 256), 0.1, rng)
+    # Passers-by are at the frame's edge as often as in its middle.
+    place = shape[1::-1] * rng.uniform((0, 0.1), (1, 1))
+    scale = np.sqrt(share * shape[0] * shape[1] / outline.sum())
+    return grown(
+        carry(outline.astype(np.uint8), outline, shape, place, scale=scale)[1], int(rng.integers(2, 10))
+    )
 
 
 def _continued(photo: Pixels, region: Mask, rng: np.random.Generator) -> Pixels:

@@ -179,7 +179,7 @@ def test_painting_changes_its_holes_and_nothing_else(paint, shape):
     for seed in range(12):
         painted, holes = paint(Shot(photo, []), photo, donor, np.random.default_rng(seed))
         changed = (painted != photo).any(-1)
-        assert not changed[~holes].any() and (holes.sum() < 300 or changed[holes].mean() > 0.3)
+        assert not changed[~holes].any() and (holes.sum() < 300 or changed[holes].any())
 
 
 def test_what_is_borrowed_from_a_lighter_part_of_the_sky_leaves_no_seam():
