@@ -128,9 +128,10 @@ class Driver(abc.ABC, Generic[Data, Model]):
         facts = {"global_batch": batch, "dataset_fingerprint": recipe.fingerprint, **recipe.facts}
         facts["initial_weights"] = start.digest() if start else None
         free = [key for key in configs.flatten(self.config) if within(key, ("compute", *self.changeable))]
-        with workdir.claim(
-            self.options.workdir, workdir.RunRecord(self.config.to_dict(), facts, free)
-        ) as whole:
+        # A shipped name may have come to mean better weights since a run began from it.
+        replaced = {"initial_weights": start.description.get("replaces", ()) if start else ()}
+        record = workdir.RunRecord(self.config.to_dict(), facts, free, replaced)
+        with workdir.claim(self.options.workdir, record) as whole:
             for name, picture in recipe.pictures.items():
                 cluster.on_lead(functools.partial(storage.write_whole, whole.pictures / name, picture))
             for stage in recipe.stages:

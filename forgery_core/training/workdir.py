@@ -70,11 +70,13 @@ class RunRecord:
         config: The whole config, as plain values.
         facts: What else the weights depend on, such as the dataset's fingerprint.
         changeable: The config's dotted keys, besides the loop's own, that may differ on resuming.
+        superseded: Earlier values of facts that no longer matter to a run once it has a checkpoint.
     """
 
     config: Mapping[str, Any]
     facts: Mapping[str, Any]
     changeable: Collection[str] = ()
+    superseded: Mapping[str, Collection[Any]] = dataclasses.field(default_factory=dict)
 
 
 @contextlib.contextmanager
@@ -123,6 +125,8 @@ def _check_and_store(workdir: Workdir, record: RunRecord) -> None:
     )
     if workdir.record.exists():
         stored = configs.flatten(storage.read_json(workdir.record, FORMAT_VERSION))
+        if any(workdir.checkpoints.glob("[0-9]*")):
+            current |= {key: stored[key] for key, old in record.superseded.items() if stored.get(key) in old}
         free = {"format_version", *_CHANGEABLE, *(f"config.{key}" for key in record.changeable)}
         differences = [
             f"{key} is {value!r} but was {stored[key]!r}"

@@ -117,6 +117,21 @@ def test_fine_tuning_needs_no_other_data(trained, backbone_file, tmp_path, more)
     assert np.array_equal(before, after) == ("freeze_adapters" in more)
 
 
+def test_a_fine_tuning_resumes_after_its_starting_weights_were_replaced(trained, settings, tmp_path):
+    first, file, run = localizer.read_weights(trained), tmp_path / "named.safetensors", tmp_path / "run"
+    weights.save(file, first)
+    assert train(SMOKE, run, settings | {"train.stop_after": 5}, weights=file) == 0
+    other = {name: tensor + 1 for name, tensor in first.tensors.items()}
+    weights.save(file, weights.Weights(other, first.description))
+    with pytest.raises(UserError, match="initial_weights is"):
+        train(SMOKE, run, settings, weights=file)
+    weights.save(file, weights.Weights(other, first.description | {"replaces": [first.digest()]}))
+    assert train(SMOKE, run, settings, weights=file) is None
+    name = "encoder.backbone.blocks.0.adapters.fc1.up"
+    assert np.abs(weights.load(run / "last.safetensors").tensors[name] - first.tensors[name]).max() < 0.1
+    assert json.loads((run / "config.json").read_text())["initial_weights"] == first.digest()
+
+
 def test_a_frozen_heads_workdir_resumes_under_the_default_config(tmp_path):
     recorded = configs.load("configs/localizer.py:frozen").to_dict()
     del recorded["model"]["rank"]

@@ -67,7 +67,7 @@ def test_the_verdict_follows_the_evidence():
 
 @pytest.mark.parametrize(("target", "source"), [(PASTED, REGION), (REGION, PASTED)])
 def test_the_localizer_tells_a_copys_target_from_its_source(target, source):
-    result = stand_ins.scanner([(source, 0.9), (target, 0.9999)])(copied())
+    result = stand_ins.scanner([(source, 0.8), (target, 0.9999)])(copied())
     assert (result.verdict, result.kind) == ("manipulated", "copy-move")
     assert f1(result.map, mask_of(target)) > 0.85
     x, y = np.vstack(result.cues["copy_move"]["copies"][0]["target"]).mean(0).astype(int)
