@@ -39,6 +39,7 @@ _EDITS = {
 _EDITS_WITH_TWIN = {"generated": 0.35, "inpainting": 0.4, "addition": 0.15, "splice": 0.05, "copy-move": 0.05}
 # A network that has only seen one edit in a photo stops looking once it has found a plain one.
 _EDIT_COUNTS, _REAL_EDITED_AGAIN = (1, 1, 1, 1, 1, 2, 2, 3), 0.25
+_SIDES_EDITED_AGAIN = range(64, 2049)  # Beyond these an edit takes seconds.
 _MOST_TWIN_USE = 3  # Times that of another photo, so that a few twins are not learnt by heart.
 # An autoencoder's traces would not survive a messenger.
 _HARSH, _HARSH_WITH_TWIN = 0.5, 0.15
@@ -90,7 +91,8 @@ class Stream:
         for examples in self.real:
             if index < self.views * len(examples):
                 sample = _viewed(examples[index % len(examples)], rng)
-                if self.pool and sample.labels.any() and rng.random() < _REAL_EDITED_AGAIN:
+                fits = max(sample.labels.shape) in _SIDES_EDITED_AGAIN
+                if self.pool and fits and sample.labels.any() and rng.random() < _REAL_EDITED_AGAIN:
                     sample = self._with_edit(sample, _chosen(_EDITS, rng), [], None, rng)
                 return sample, _HARSH
             index -= self.views * len(examples)

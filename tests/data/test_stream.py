@@ -172,6 +172,12 @@ def test_a_real_forgery_may_be_edited_again_but_a_real_photo_is_not(photos):
     assert not any(sample.labels.any() for sample in drawn(photos, 1))
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (40, 5000)])
+def test_a_tiny_or_a_large_real_forgery_is_left_as_it_is(photos, shape):
+    stream = Stream([[Example("a", scene(20, *shape), np.ones(shape, bool), "splice")]], 1, 56, pool=photos)
+    assert {stream.draw(0, np.random.default_rng(seed)).kind for seed in range(40)} == {"splice"}
+
+
 @pytest.mark.parametrize("shape", [(8, 40), (150, 200), (300, 90)])
 @pytest.mark.parametrize("paint", [inpaint, add_object])
 def test_painting_changes_its_holes_and_nothing_else(paint, shape):
